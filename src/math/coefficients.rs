@@ -1,0 +1,84 @@
+//! The numbers that a formula is given beside its tensors.
+
+use super::real::Real;
+use super::variance::Curve;
+
+/// A struct of like fields that a back end can also treat as an array.
+macro_rules! row {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default)]
+        #[repr(C)]
+        pub struct $name<T> {
+            $($(#[$field_doc])* pub $field: T,)*
+        }
+
+        impl<T: Copy> $name<T> {
+            /// Visits the fields in the order of memory.
+            #[inline(always)]
+            pub fn map<U>(&self, mut convert: impl FnMut(T) -> U) -> $name<U> {
+                $name { $($field: convert(self.$field),)* }
+            }
+        }
+    };
+}
+
+row! {
+    /// One step of a chain, with a = alpha_bar.
+    Coefficients {
+        /// sqrt(a)
+        signal,
+        /// sqrt(1 - a)
+        noise,
+        /// 1 / sqrt(a)
+        inverse_signal,
+        mean_from_x0,
+        mean_from_x,
+        /// 1 at the chain's first step, else 0.
+        is_first,
+        half_gap,
+        /// sqrt(middle)
+        root_middle,
+        /// mean_from_x0 / sqrt(beta_tilde): an error in x0 as deviations of the true posterior.
+        error_scale,
+        middle,
+        mantissa,
+        exponent,
+        log_middle,
+        /// -log(1 - a) - a
+        prior_offset,
+    }
+}
+
+impl<R: Real> Coefficients<R> {
+    #[inline(always)]
+    pub fn curve(&self) -> Curve<R> {
+        let Self { half_gap, middle, mantissa, exponent, .. } = *self;
+        Curve { half_gap, middle, mantissa, exponent }
+    }
+
+    #[inline(always)]
+    pub fn log_variance(&self, v: R) -> R {
+        v.mul_add(self.half_gap, self.log_middle)
+    }
+
+    #[inline(always)]
+    pub fn is_not_first(&self) -> R::Mask {
+        self.is_first.le(self.is_first.constant(0.0))
+    }
+}
+
+row! {
+    /// The caller's numeric options.
+    Settings {
+        guidance_scale,
+        temperature,
+        /// The limit of clipping, or the largest threshold.
+        limit,
+        /// Where the quantile lies between its two order statistics.
+        quantile_fraction,
+        vb_weight,
+        /// 1 / sample_size
+        per_element,
+    }
+}

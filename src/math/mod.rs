@@ -1,0 +1,17 @@
+//! The maths, written once over [`real::Real`]. Nothing here knows of memory, threads or devices.
+//!
+//! Functions and closures are `inline(always)` because a back end enables its instruction set
+//! only on the loop that they are inlined into.
+
+pub mod coefficients;
+pub mod exp;
+pub mod formula;
+mod likelihood;
+mod log;
+pub mod loss;
+pub mod normal;
+mod polynomials;
+pub mod real;
+pub mod reference;
+pub mod step;
+pub mod variance;

@@ -1,0 +1,84 @@
+//! The reverse step, from the network's raw output to x at the previous kept timestep.
+
+use super::formula::{Elements, Formula, Input, Limit, Prediction, read_v};
+use super::real::Real;
+use super::variance::{Curve, variance_at_any_step};
+
+pub struct Step;
+
+impl Step {
+    pub const X_PREV: usize = 0;
+    pub const MEAN: usize = 1;
+    pub const LOG_VARIANCE: usize = 2;
+    pub const X0: usize = 3;
+}
+
+impl Formula for Step {
+    const NAME: &str = "step";
+    const PICOSECONDS: usize = 200;
+
+    #[inline(always)]
+    fn apply<E: Elements>(e: &mut E) {
+        let (step, x, v) = (e.step(), e.read(Input::X), read_v(e));
+        let x0 = limited(e, predicted_x0(e, x));
+
+        // sqrt(Sigma) follows a curve of half the gap.
+        let (one, zero) = (v.constant(1.0), v.constant(0.0));
+        let half_gap = step.half_gap * 0.5;
+        let root = Curve { half_gap, middle: one, mantissa: one, exponent: zero };
+        let deviation = variance_at_any_step(v, &root) * step.root_middle;
+
+        let mut mean = step.mean_from_x0.mul_add(x0, step.mean_from_x * x);
+        if e.has(Input::ClassifierGrad) {
+            mean = (deviation * deviation).mul_add(e.read(Input::ClassifierGrad), mean);
+        }
+        let mut x_prev = mean;
+        if e.has(Input::Noise) {
+            let noisy = (deviation * e.settings().temperature).mul_add(e.read(Input::Noise), mean);
+            x_prev = E::Real::select(step.is_not_first(), noisy, mean);
+        }
+
+        e.write(Self::X_PREV, x_prev);
+        e.write(Self::MEAN, mean);
+        e.write(Self::LOG_VARIANCE, step.log_variance(v));
+        e.write(Self::X0, x0);
+    }
+
+    /// A NaN ranks as the largest number, so that it spoils no element but its own.
+    #[inline(always)]
+    fn ranked<E: Elements>(e: &E) -> Option<E::Real> {
+        let size = predicted_x0(e, e.read(Input::X)).abs();
+        let largest = size.constant(E::Real::LARGEST);
+        Some(E::Real::select(size.lt(largest), size, largest))
+    }
+}
+
+#[inline(always)]
+fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
+    let step = e.step();
+    let mut y = e.read(Input::Model);
+    if e.has(Input::Uncond) {
+        let uncond = e.read(Input::Uncond);
+        y = e.settings().guidance_scale.mul_add(y - uncond, uncond);
+    }
+    match e.choices().prediction {
+        Prediction::Epsilon => (-step.noise).mul_add(y, x) * step.inverse_signal,
+        Prediction::Sample => y,
+        Prediction::Velocity => (-step.noise).mul_add(y, step.signal * x),
+    }
+}
+
+#[inline(always)]
+fn limited<E: Elements>(e: &E, x0: E::Real) -> E::Real {
+    let settings = e.settings();
+    match e.choices().limit {
+        Limit::None => x0,
+        Limit::Clip => x0.within(settings.limit),
+        Limit::Threshold => {
+            let [below, above] = e.order_statistics();
+            let quantile = settings.quantile_fraction.mul_add(above - below, below);
+            let threshold = quantile.at_least(x0.constant(1.0)).at_most(settings.limit);
+            x0.within(threshold) / threshold
+        }
+    }
+}

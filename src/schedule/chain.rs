@@ -1,0 +1,89 @@
+//! From betas to the numbers of each kept step.
+
+use crate::error::{Result, reserve};
+use crate::math::coefficients::Coefficients;
+use crate::math::variance::{Curve, ExactSum};
+
+/// What a run of training steps does to a signal. Each part is the other's complement, and both
+/// are kept because subtracting either from 1 would lose the other's digits.
+#[derive(Clone, Copy)]
+pub struct Decay {
+    pub kept: f64,
+    pub lost: f64,
+}
+
+impl Decay {
+    const NONE: Self = Self { kept: 1.0, lost: 0.0 };
+
+    fn then(self, next: Self) -> Self {
+        let (kept, lost) = (self.kept * next.kept, self.lost + self.kept * next.lost);
+        // The smaller part is the accurate one.
+        if lost < 0.5 { Self { kept: 1.0 - lost, lost } } else { Self { kept, lost: 1.0 - kept } }
+    }
+}
+
+/// One kept step.
+#[derive(Clone, Copy)]
+pub struct Link {
+    /// alpha_bar_prev and its complement.
+    pub before: Decay,
+    /// 1 - beta and beta.
+    pub own: Decay,
+}
+
+pub fn links(betas: &[f64], timesteps: &[u32]) -> Result<Vec<Link>> {
+    let mut links = reserve(timesteps.len())?;
+    let (mut before, mut start) = (Decay::NONE, 0);
+    for &t in timesteps {
+        let steps = betas[start..=t as usize].iter().map(|&lost| Decay { kept: 1.0 - lost, lost });
+        let link = Link { before, own: steps.fold(Decay::NONE, Decay::then) };
+        links.push(link);
+        (before, start) = (link.after(), t as usize + 1);
+    }
+    Ok(links)
+}
+
+impl Link {
+    /// alpha_bar and its complement.
+    pub fn after(&self) -> Decay {
+        self.before.then(self.own)
+    }
+
+    pub fn beta_tilde(&self) -> f64 {
+        self.before.lost / self.after().lost * self.own.lost
+    }
+
+    /// At a chain's first step beta_tilde is 0, and the next step's stands in for it, or beta if
+    /// there is no next step.
+    pub fn coefficients(&self, next: Option<&Self>) -> Coefficients<f64> {
+        let (before, own, after) = (self.before, self.own, self.after());
+        let is_first = before.lost == 0.0;
+        // beta_tilde / beta = share / (share + rest)
+        let (share, rest) = match (is_first, next) {
+            (false, _) => (before.lost, before.kept * own.lost),
+            (true, Some(next)) => (next.own.lost, next.own.kept * own.lost),
+            (true, None) => (1.0, 0.0),
+        };
+        let whole = ExactSum::new(share.max(rest), share.min(rest));
+        let Curve { half_gap, middle, mantissa, exponent } =
+            Curve::new(own.lost, ExactSum::new(share, 0.0), whole);
+        let mean_from_x0 = own.lost / after.lost * before.kept.sqrt();
+        let log_lost = if after.kept < 0.5 { (-after.kept).ln_1p() } else { after.lost.ln() };
+        Coefficients {
+            signal: after.kept.sqrt(),
+            noise: after.lost.sqrt(),
+            inverse_signal: after.kept.sqrt().recip(),
+            mean_from_x0,
+            mean_from_x: before.lost / after.lost * own.kept.sqrt(),
+            is_first: f64::from(is_first),
+            half_gap,
+            root_middle: middle.sqrt(),
+            error_scale: mean_from_x0 / own.lost.sqrt() * half_gap.exp(),
+            middle,
+            mantissa,
+            exponent,
+            log_middle: own.lost.ln() - half_gap,
+            prior_offset: -log_lost - after.kept,
+        }
+    }
+}

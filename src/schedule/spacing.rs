@@ -1,0 +1,127 @@
+//! Which of `total` training timesteps a shorter chain keeps. Each list rises strictly.
+//!
+//! The arithmetic follows OpenAI's code and diffusers to the last rounding, since one rounding
+//! more or less keeps other timesteps.
+
+use crate::error::{Result, collect, refuse, require, reserve};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spacing {
+    OpenAi,
+    Ddim,
+    Leading,
+    Trailing,
+    Linspace,
+}
+
+pub fn by_count(total: usize, count: usize, spacing: Spacing, offset: i64) -> Result<Vec<u32>> {
+    require!(
+        (1..=total).contains(&count),
+        LIPV_ERROR_SPACING,
+        "cannot keep {count} steps: the count must be from 1 to {total}"
+    );
+    require!(
+        offset == 0 || spacing == Spacing::Leading,
+        LIPV_ERROR_CONFLICT,
+        "offset is {offset}, but only the leading spacing takes one"
+    );
+    let (length, steps) = (total as f64, count as f64);
+    let multiples = |stride, first| collect((0..count).map(|i| (first + i * stride) as u32));
+    match spacing {
+        Spacing::OpenAi => by_sections(total, std::iter::once(Ok(count)), 1),
+        Spacing::Ddim => {
+            let stride = total.div_ceil(count);
+            require!(
+                total.div_ceil(stride) == count,
+                LIPV_ERROR_SPACING,
+                "no integer stride keeps exactly {count} of {total} steps: use another spacing"
+            );
+            multiples(stride, 0)
+        }
+        Spacing::Leading => {
+            let room = total - 1 - (count - 1) * (total / count);
+            require!(
+                (0..=room as i64).contains(&offset),
+                LIPV_ERROR_SPACING,
+                "offset is {offset}, but must be from 0 to {room} for {count} of {total} steps"
+            );
+            multiples(total / count, offset as usize)
+        }
+        Spacing::Trailing => {
+            let stride = (length - length / steps) - length;
+            collect((0..count).rev().map(|i| nearest(length + i as f64 * stride) - 1))
+        }
+        Spacing::Linspace => {
+            let stride = (length - 1.0) / (steps - 1.0).max(1.0);
+            collect((0..count).map(|i| nearest(i as f64 * stride)))
+        }
+    }
+}
+
+/// "250", "10,15,20" or "ddim25".
+pub fn by_text(total: usize, text: &str) -> Result<Vec<u32>> {
+    let number = |part: &str| match part.trim().parse() {
+        Ok(count) => Ok(count),
+        Err(_) => refuse!(
+            LIPV_ERROR_SPACING,
+            "the spacing \"{text:.60}\" has \"{part:.30}\" in place of a count: write it like \
+             \"250\", \"10,15,20\" or \"ddim25\""
+        ),
+    };
+    match text.trim().split_at_checked(4) {
+        Some((word, count)) if word.eq_ignore_ascii_case("ddim") => {
+            by_count(total, number(count)?, Spacing::Ddim, 0)
+        }
+        _ => by_sections(total, text.split(',').map(number), text.split(',').count()),
+    }
+}
+
+fn by_sections(
+    total: usize,
+    counts: impl Iterator<Item = Result<usize>>,
+    sections: usize,
+) -> Result<Vec<u32>> {
+    let mut kept = reserve(total)?;
+    let mut start = 0;
+    for (section, count) in counts.enumerate() {
+        let (count, size) = (count?, total / sections + usize::from(section < total % sections));
+        require!(
+            count <= size,
+            LIPV_ERROR_SPACING,
+            "cannot keep {count} steps of a section of {size}"
+        );
+        let stride = (size as f64 - 1.0) / (count as f64 - 1.0).max(1.0);
+        let mut position = 0.0;
+        for _ in 0..count {
+            kept.push(start + nearest(position));
+            position += stride;
+        }
+        start += size as u32;
+    }
+    require!(!kept.is_empty(), LIPV_ERROR_SPACING, "the spacing keeps 0 steps");
+    kept.shrink_to_fit();
+    Ok(kept)
+}
+
+/// The caller's timesteps, in any order.
+pub fn by_list(total: usize, timesteps: &[i64]) -> Result<Vec<u32>> {
+    require!(!timesteps.is_empty(), LIPV_ERROR_SPACING, "the list of timesteps is empty");
+    for (index, t) in timesteps.iter().enumerate() {
+        require!(
+            (0..total as i64).contains(t),
+            LIPV_ERROR_TIMESTEP,
+            "timesteps[{index}] is {t}, but must be from 0 to {}",
+            total - 1
+        );
+    }
+    let mut kept = collect(timesteps.iter().map(|&t| t as u32))?;
+    kept.sort_unstable();
+    if let Some(pair) = kept.windows(2).find(|pair| pair[0] == pair[1]) {
+        refuse!(LIPV_ERROR_SPACING, "timestep {} is listed more than once", pair[0]);
+    }
+    Ok(kept)
+}
+
+fn nearest(position: f64) -> u32 {
+    position.round_ties_even() as u32
+}
