@@ -13,10 +13,16 @@ macro_rules! row {
             $($(#[$field_doc])* pub $field: T,)*
         }
 
+        impl $name<usize> {
+            /// Each field's place in the struct.
+            pub fn indices() -> Self {
+                Self { $($field: std::mem::offset_of!($name<u8>, $field),)* }
+            }
+        }
+
         impl<T: Copy> $name<T> {
-            /// Visits the fields in the order of memory.
             #[inline(always)]
-            pub fn map<U>(&self, mut convert: impl FnMut(T) -> U) -> $name<U> {
+            pub fn map<U>(&self, convert: impl Fn(T) -> U) -> $name<U> {
                 $name { $($field: convert(self.$field),)* }
             }
         }

@@ -1,0 +1,54 @@
+//! Generates the header, and sets how the shared library links.
+
+use std::{env, path::PathBuf};
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/abi");
+    println!("cargo::rerun-if-changed=src/error/status.rs");
+    println!("cargo::rerun-if-changed=src/schedule/betas.rs");
+    println!("cargo::rerun-if-env-changed=LIPV_HEADER");
+
+    let config = cbindgen::Config {
+        language: cbindgen::Language::C,
+        header: Some(include_str!("src/abi/preamble.h").trim_end().into()),
+        include_guard: Some("LIPV_H".into()),
+        no_includes: true,
+        sys_includes: vec!["stddef.h".into(), "stdint.h".into()],
+        cpp_compat: true,
+        documentation_style: cbindgen::DocumentationStyle::C99,
+        style: cbindgen::Style::Type,
+        ..Default::default()
+    };
+    // Naming the files fixes the order of the manual, and keeps internal constants out of it.
+    let files = [
+        "error/status",
+        "abi/enums",
+        "abi/variance",
+        "abi/schedule",
+        "abi/sampling",
+        "abi/step",
+        "abi/training",
+        "abi/library",
+        "schedule/betas",
+    ];
+    let header = files
+        .iter()
+        .fold(cbindgen::Builder::new(), |builder, file| builder.with_src(format!("src/{file}.rs")))
+        .with_config(config)
+        .generate()
+        .expect("cbindgen could not read the sources");
+    header.write_to_file(PathBuf::from(env::var_os("OUT_DIR").unwrap()).join("lipv.h"));
+    if let Some(path) = env::var_os("LIPV_HEADER") {
+        header.write_to_file(path);
+    }
+
+    // The tests compile C for the same target.
+    println!("cargo::rustc-env=LIPV_TARGET={}", env::var("TARGET").unwrap());
+    println!("cargo::rustc-env=LIPV_HOST={}", env::var("HOST").unwrap());
+    if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
+        let major = env::var("CARGO_PKG_VERSION_MAJOR").unwrap();
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,liblipv.so.{major}");
+        // Idle pool threads run this library's code, so dlclose must not unmap it.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    }
+}

@@ -1,0 +1,578 @@
+/*
+ * lipv: the learned variance of Improved DDPM, its sampling step and its loss.
+ * Generated from src/abi by `make header`. MIT licence.
+ *
+ * Every call
+ *
+ *   Results go into the caller's buffers. A refused call returns a status other than LIPV_OK,
+ *   writes nothing, and leaves its reason in lipv_last_error(). No call prints or aborts.
+ *
+ *   A buffer must have as many elements as the call says, and needs only its element's alignment.
+ *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
+ *   may be exactly an input of the same size and type; any other overlap is refused.
+ *
+ *   Array values follow IEEE: a NaN stays in its own element, and overflow gives infinity. Apart
+ *   from which NaN it is, a result's bits do not depend on its neighbours, its position, the SIMD
+ *   level, the number of threads or how a batch is split.
+ *
+ *   Any thread may call at any time. The host may fork, dlclose, flush denormals, change the
+ *   rounding mode or trap on floating-point exceptions: results stay the same, and its settings
+ *   are as it left them. Like any maths library, lipv may raise sticky flags such as "inexact".
+ *
+ * Calls that take a struct
+ *
+ *   Zero the struct, then set struct_size to its sizeof. A field left at 0 has its default, and
+ *   later versions only append fields. These mean the same in each struct that has them:
+ *
+ *     batch         the number of samples
+ *     sample_size   the number of elements in one sample of x, such as C * H * W
+ *     dtype         the type of the tensors: LIPV_F32 (default), LIPV_F64, LIPV_F16 or LIPV_BF16
+ *     device        LIPV_DEVICE_CPU (default) or LIPV_DEVICE_CUDA
+ *     stream        with CUDA, the cudaStream_t or CUstream to queue on; NULL is the default stream
+ *     t             the timestep of every sample
+ *     t_per_sample  one timestep for each sample, in place of t
+ *
+ *   Tensors are dense and row-major, with batch * sample_size elements unless said otherwise.
+ *   A timestep is always the training timestep, the number that the network is given, counted from
+ *   0, also after respacing. One that the schedule does not keep is refused.
+ *
+ * CUDA
+ *
+ *   Tensors are device pointers, and the call returns without waiting for the GPU. t_per_sample
+ *   may be in host memory, where it is read before the call returns, or on the device, where a bad
+ *   timestep gives NaN for its sample. The first call with a given schedule and options prepares a
+ *   kernel and tables. Later ones allocate nothing and can be captured in a CUDA graph.
+ */
+
+#ifndef LIPV_H
+#define LIPV_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The call succeeded.
+#define LIPV_OK 0
+
+// A pointer that the call needs is NULL.
+#define LIPV_ERROR_NULL 1
+
+// A number is outside its range, or is NaN.
+#define LIPV_ERROR_RANGE 2
+
+// alpha_bar_prev is less than alpha_bar_t.
+#define LIPV_ERROR_SWAPPED 3
+
+// alpha_bar_prev is 1: a chain's first step, which needs a schedule.
+#define LIPV_ERROR_FIRST_STEP 4
+
+// An output overlaps another output, or overlaps an input without being exactly that input.
+#define LIPV_ERROR_OVERLAP 5
+
+// A buffer is not aligned for its element type.
+#define LIPV_ERROR_ALIGNMENT 6
+
+// A size overflows, or is past a stated limit.
+#define LIPV_ERROR_TOO_LARGE 7
+
+// An enumeration has an unknown value.
+#define LIPV_ERROR_ENUM 8
+
+// struct_size is impossible, or the struct sets a field that this version does not know.
+#define LIPV_ERROR_STRUCT_SIZE 9
+
+// Two options contradict each other.
+#define LIPV_ERROR_CONFLICT 10
+
+// A choice that has no default was not made.
+#define LIPV_ERROR_MISSING 11
+
+// A spacing is malformed, or cannot give the number of steps that it asks for.
+#define LIPV_ERROR_SPACING 12
+
+// The schedule does not have this timestep.
+#define LIPV_ERROR_TIMESTEP 13
+
+// Epsilon prediction at a step that has no signal left.
+#define LIPV_ERROR_ZERO_SNR 14
+
+// Memory ran out.
+#define LIPV_ERROR_MEMORY 15
+
+// This processor lacks what was asked for.
+#define LIPV_ERROR_UNSUPPORTED 16
+
+// There is no usable CUDA driver or GPU.
+#define LIPV_ERROR_NO_CUDA 17
+
+// The CUDA driver reported an error.
+#define LIPV_ERROR_CUDA 18
+
+// A buffer of a CUDA call is not memory of the stream's GPU.
+#define LIPV_ERROR_DEVICE_POINTER 19
+
+// A bug in lipv. Outputs may be partly written.
+#define LIPV_ERROR_INTERNAL 20
+
+// Stands for 0 in temperature, guidance_scale and vb_weight, where 0 itself means the default.
+#define LIPV_ZERO 1e-300
+
+// SIMD level: the best that the processor has.
+#define LIPV_SIMD_BEST 0
+
+// SIMD level: NEON on Arm. On x86-64, SSE2 with fused multiply-adds emulated, which is slow.
+#define LIPV_SIMD_BASELINE 1
+
+// SIMD level: AVX2 with FMA and F16C.
+#define LIPV_SIMD_AVX2 2
+
+// SIMD level: AVX-512 as in Ice Lake and Zen 4.
+#define LIPV_SIMD_AVX512 3
+
+// spacing: OpenAI's, as lipv_schedule_respace gives for "250".
+#define LIPV_SPACING_OPENAI 0
+
+// spacing: the multiples of the smallest integer stride that gives exactly n steps.
+#define LIPV_SPACING_DDIM 1
+
+// spacing: i * (T div n) + offset, the default of diffusers.
+#define LIPV_SPACING_LEADING 2
+
+// spacing: round(T - i * T / n) - 1.
+#define LIPV_SPACING_TRAILING 3
+
+// spacing: round(i * (T - 1) / (n - 1)).
+#define LIPV_SPACING_LINSPACE 4
+
+// dtype: float. A dtype of 0 means this too.
+#define LIPV_F32 1
+
+// dtype: double.
+#define LIPV_F64 2
+
+// dtype: IEEE half precision. It is storage only: arithmetic is in float.
+#define LIPV_F16 3
+
+// dtype: bfloat16. It is storage only: arithmetic is in float.
+#define LIPV_BF16 4
+
+// device: buffers are in host memory, and the work is done when the call returns.
+#define LIPV_DEVICE_CPU 0
+
+// device: buffers are in GPU memory, and the call queues the work on `stream`.
+#define LIPV_DEVICE_CUDA 1
+
+// layout: the network's output is [batch, 2C, ...], the C mean channels first.
+#define LIPV_CHANNELS_FIRST 0
+
+// layout: the network's output is [batch, ..., 2C], the C mean channels first.
+#define LIPV_CHANNELS_LAST 1
+
+// prediction: the network predicts the noise.
+#define LIPV_PREDICTION_EPSILON 0
+
+// prediction: the network predicts x0.
+#define LIPV_PREDICTION_SAMPLE 1
+
+// prediction: the network predicts sqrt(alpha_bar) * noise - sqrt(1 - alpha_bar) * x0.
+#define LIPV_PREDICTION_V 2
+
+// variance: the network gives v.
+#define LIPV_VARIANCE_LEARNED_RANGE 0
+
+// variance: beta_tilde. The network's output has no v channels.
+#define LIPV_VARIANCE_FIXED_SMALL 1
+
+// variance: beta. The network's output has no v channels.
+#define LIPV_VARIANCE_FIXED_LARGE 2
+
+// objective: mse + vb_weight * vb, with the gradient of vb reaching v only.
+#define LIPV_OBJECTIVE_HYBRID 0
+
+// objective: vb alone, with its gradient reaching the mean channels and v.
+#define LIPV_OBJECTIVE_VLB 1
+
+// data: 8-bit values scaled to [-1, 1].
+#define LIPV_DATA_PIXELS 1
+
+// data: real numbers, such as latents.
+#define LIPV_DATA_CONTINUOUS 2
+
+// The most training steps that a schedule may have. Each kept step takes about 200 bytes.
+#define LIPV_MAX_STEPS 10000000
+
+// A chain of timesteps with its tables. It never changes, and threads may share it.
+//
+// A function with a `lipv_schedule **out` stores a new schedule there, which the caller frees
+// with lipv_schedule_free. Those that derive one from another leave the other as it is, and the
+// two may be freed in any order.
+typedef struct lipv_schedule lipv_schedule;
+
+// `LIPV_OK`, or why a call was refused. The numbers never change.
+typedef int32_t lipv_status;
+
+// The numbers of one step, for callers with kernels of their own.
+typedef struct {
+  // Set this to sizeof(lipv_coefficients) before the call.
+  size_t struct_size;
+  // 1 - alpha_bar / alpha_bar_prev.
+  double beta;
+  double alpha_bar;
+  // alpha_bar at the previous kept step, or 1 at the chain's first.
+  double alpha_bar_prev;
+  // 0 at the chain's first step.
+  double beta_tilde;
+  // The posterior mean is mean_x0 * x0 + mean_x * x.
+  double mean_x0;
+  double mean_x;
+  // log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the chain's first step.
+  double min_log_variance;
+  // log(beta) - min_log_variance, without the cancellation of that subtraction.
+  double gap;
+} lipv_coefficients;
+
+// The arguments of lipv_variance_at.
+typedef struct {
+  size_t struct_size;
+  size_t batch;
+  size_t sample_size;
+  int32_t dtype;
+  int32_t device;
+  void *stream;
+  int64_t t;
+  const int64_t *t_per_sample;
+  // The network's v channels alone.
+  const void *v;
+  // Receives Sigma, unless NULL.
+  void *variance;
+  // Receives log(Sigma), unless NULL.
+  void *log_variance;
+} lipv_variance_at_args;
+
+// The arguments of lipv_normal.
+typedef struct {
+  size_t struct_size;
+  size_t batch;
+  size_t sample_size;
+  int32_t dtype;
+  int32_t device;
+  void *stream;
+  // Any value, 0 included.
+  uint64_t seed;
+  // The number of this buffer's first sample in the whole batch, when it holds a shard.
+  uint64_t first_sample;
+  void *out;
+} lipv_normal_args;
+
+// The arguments of lipv_step. It needs batch, sample_size, t, model_output, x, an output, and for
+// x_prev either seed or noise.
+typedef struct {
+  size_t struct_size;
+  size_t batch;
+  size_t sample_size;
+  int32_t dtype;
+  int32_t device;
+  void *stream;
+  int64_t t;
+  const int64_t *t_per_sample;
+  // The network's raw output. It has twice the elements of x, as `layout` says, unless `v` is
+  // set or the variance is fixed.
+  const void *model_output;
+  // The v channels, if they are in a buffer of their own.
+  const void *v;
+  // The type of model_output, v and uncond. 0 means dtype. Beside LIPV_F32 it may be a half type.
+  int32_t model_dtype;
+  // LIPV_CHANNELS_FIRST or LIPV_CHANNELS_LAST.
+  int32_t layout;
+  // With LIPV_CHANNELS_LAST, the number of channels of x. Otherwise 0.
+  size_t channels;
+  // One of LIPV_PREDICTION_*.
+  int32_t prediction;
+  // One of LIPV_VARIANCE_*.
+  int32_t variance;
+  // Clamps the predicted x0 to [-clip, clip]. Use 1 for pixels. 0 does not clip, as latents need.
+  double clip;
+  // The samples at timestep t.
+  const void *x;
+  // Receives the samples at the previous kept timestep, unless NULL. It may be x.
+  void *x_prev;
+  // Receives the posterior's mean, unless NULL.
+  void *mean;
+  // Receives log(Sigma), unless NULL.
+  void *log_variance;
+  // Receives the predicted x0 after clipping or thresholding, unless NULL.
+  void *x0;
+  // The caller's standard normal noise.
+  const void *noise;
+  // Generates the noise instead. It depends on t too, so one seed serves a whole chain.
+  uint64_t seed;
+  // Not 0 says that seed is meant even if it is 0.
+  int64_t use_seed;
+  // With a seed, the number of the first sample in the whole batch, when this call has a shard.
+  uint64_t first_sample;
+  // Scales the noise. 0 means 1. LIPV_ZERO adds none, and then needs no seed or noise.
+  double temperature;
+  // Dynamic thresholding, in place of clip: x0 becomes clamp(x0, -s, s) / s, where s is this
+  // quantile of the sample's |x0|, clamped to [1, threshold_max]. In (0, 1], or 0 for none.
+  double threshold_quantile;
+  // At least 1, and may be infinite. Thresholding has no default for it.
+  double threshold_max;
+  // Classifier-free guidance: the unconditional output, laid out as model_output. The mean
+  // channels become uncond + guidance_scale * (model_output - uncond). Its v is not used.
+  const void *uncond;
+  // 0 means 1. LIPV_ZERO means 0.
+  double guidance_scale;
+  // Classifier guidance: the mean moves by Sigma times this, which has the shape of x.
+  const void *classifier_grad;
+} lipv_step_args;
+
+// The arguments of lipv_add_noise.
+typedef struct {
+  size_t struct_size;
+  size_t batch;
+  size_t sample_size;
+  int32_t dtype;
+  int32_t device;
+  void *stream;
+  int64_t t;
+  const int64_t *t_per_sample;
+  const void *x0;
+  const void *noise;
+  void *x_t;
+} lipv_add_noise_args;
+
+// The arguments of lipv_loss. It needs batch, sample_size, t or t_per_sample, model_output, x0,
+// noise, data and an output.
+//
+// loss, mse, vb and weights have one value for each sample: a double if dtype is LIPV_F64, and
+// otherwise a float.
+typedef struct {
+  size_t struct_size;
+  size_t batch;
+  size_t sample_size;
+  int32_t dtype;
+  int32_t device;
+  void *stream;
+  int64_t t;
+  const int64_t *t_per_sample;
+  // The network's output for the x_t that lipv_add_noise makes of x0 and noise. This and the
+  // next seven fields are as in lipv_step_args.
+  const void *model_output;
+  const void *v;
+  int32_t model_dtype;
+  int32_t layout;
+  size_t channels;
+  int32_t prediction;
+  int32_t variance;
+  // It changes vb only. OpenAI's code trains without it and reports bits per dimension with 1.
+  double clip;
+  // The clean data.
+  const void *x0;
+  const void *noise;
+  // LIPV_DATA_PIXELS or LIPV_DATA_CONTINUOUS. There is no default.
+  int32_t data;
+  // One of LIPV_OBJECTIVE_*.
+  int32_t objective;
+  // The weight of vb in the hybrid objective. 0 means the chain's length / 1000, which is the
+  // paper's 0.001 on the sum over all steps. LIPV_ZERO means 0.
+  double vb_weight;
+  // Each sample's factor in the gradient, or NULL for 1. loss, mse and vb are never weighted.
+  const void *weights;
+  // Receives each sample's objective, unless NULL.
+  void *loss;
+  // Receives each sample's mean squared error, unless NULL.
+  void *mse;
+  // Receives each sample's term of the variational bound in bits per dimension, unless NULL.
+  void *vb;
+  // Receives the gradient of the sum of weights * loss by model_output, in its layout and type,
+  // unless NULL. It may be model_output.
+  void *grad;
+  // Receives the gradient by v, unless NULL. Only for a v in a buffer of its own.
+  void *grad_v;
+} lipv_loss_args;
+
+// The arguments of lipv_prior_bpd.
+typedef struct {
+  size_t struct_size;
+  size_t batch;
+  size_t sample_size;
+  int32_t dtype;
+  int32_t device;
+  void *stream;
+  const void *x0;
+  // Receives one value for each sample: a double if dtype is LIPV_F64, and otherwise a float.
+  void *out;
+} lipv_prior_bpd_args;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The reference result: writes Sigma for each of the n values of v, rounded to 6 decimal places.
+//
+//     beta_tilde = (1 - alpha_bar_prev) / (1 - alpha_bar_t) * beta_t
+//     f          = (v + 1) / 2
+//     Sigma      = exp(f * log(beta_t) + (1 - f) * log(beta_tilde))
+//
+// The bits are those that CPython gives for these lines and round(Sigma, 6). v is never clamped.
+// beta_t must be in (0, 1], alpha_bar_t in [0, 1), and alpha_bar_prev in (0, 1) and at least
+// alpha_bar_t. The three need not agree exactly with each other. At a chain's first step, where
+// alpha_bar_prev is 1, use lipv_variance_at. out may be v.
+lipv_status lipv_learned_variance(const double *v,
+                                  size_t n,
+                                  double beta_t,
+                                  double alpha_bar_t,
+                                  double alpha_bar_prev,
+                                  double *out);
+
+// As lipv_learned_variance, at full precision: within 4 + 2 |v| log(beta_t / beta_tilde) ULP of
+// the exact value. Use this for sampling, since 6 decimals leave two digits of 5.45e-5.
+lipv_status lipv_variance_f64(const double *v,
+                              size_t n,
+                              double beta_t,
+                              double alpha_bar_t,
+                              double alpha_bar_prev,
+                              double *out);
+
+// As lipv_variance_f64, for floats and in their ULP. The scalars stay doubles, because
+// 1 - alpha_bar_prev would have few digits in a float.
+lipv_status lipv_variance_f32(const float *v,
+                              size_t n,
+                              double beta_t,
+                              double alpha_bar_t,
+                              double alpha_bar_prev,
+                              float *out);
+
+// A schedule with the caller's betas. Each must be in (0, 1], and only the last may be 1.
+lipv_status lipv_schedule_from_betas(const double *betas, size_t steps, lipv_schedule **out);
+
+// Betas evenly spaced from beta_start to beta_end. 0 for either means OpenAI's default: 1e-4 and
+// 0.02, each times 1000 / steps.
+lipv_status lipv_schedule_linear(size_t steps,
+                                 double beta_start,
+                                 double beta_end,
+                                 lipv_schedule **out);
+
+// Betas whose square roots are evenly spaced.
+lipv_status lipv_schedule_scaled_linear(size_t steps,
+                                        double beta_start,
+                                        double beta_end,
+                                        lipv_schedule **out);
+
+// Betas of beta_start + (beta_end - beta_start) * sigmoid(u), with u evenly spaced over [-6, 6].
+lipv_status lipv_schedule_sigmoid(size_t steps,
+                                  double beta_start,
+                                  double beta_end,
+                                  lipv_schedule **out);
+
+// The cosine schedule of Improved DDPM, which diffusers calls squaredcos_cap_v2.
+lipv_status lipv_schedule_cosine(size_t steps, lipv_schedule **out);
+
+// The same timesteps, with sqrt(alpha_bar) shifted and scaled so that it is 0 at the last
+// training step and unchanged at the first.
+lipv_status lipv_schedule_with_zero_terminal_snr(const lipv_schedule *schedule,
+                                                 lipv_schedule **out);
+
+// A shorter chain, written as in OpenAI's code: "250", a count for each equal section as in
+// "10,15,20", or "ddim25". Spaces round the parts and letter case do not matter.
+//
+// The betas are recomputed between the kept steps. Like the next two functions, this chooses
+// among all the training steps, also when `schedule` is already respaced.
+lipv_status lipv_schedule_respace(const lipv_schedule *schedule,
+                                  const char *spacing,
+                                  lipv_schedule **out);
+
+// A chain of exactly n steps, by one of LIPV_SPACING_*. offset is 0 unless the spacing is leading.
+lipv_status lipv_schedule_respace_n(const lipv_schedule *schedule,
+                                    size_t n,
+                                    int32_t spacing,
+                                    int64_t offset,
+                                    lipv_schedule **out);
+
+// A chain of the n listed timesteps, which may be in any order but must differ.
+lipv_status lipv_schedule_keep(const lipv_schedule *schedule,
+                               const int64_t *timesteps,
+                               size_t n,
+                               lipv_schedule **out);
+
+// Frees a schedule, and does nothing with NULL. No call may still be using it, and no CUDA graph
+// that was captured with it may run again. It waits for CUDA work that uses it.
+void lipv_schedule_free(lipv_schedule *schedule);
+
+// The number of steps in the chain, or 0 for NULL.
+size_t lipv_schedule_length(const lipv_schedule *schedule);
+
+// Writes the chain's timesteps in sampling order, from high to low. `capacity` is the room in
+// `out`, and must be at least the schedule's length.
+lipv_status lipv_schedule_timesteps(const lipv_schedule *schedule, int64_t *out, size_t capacity);
+
+// Fills in the numbers of the step at timestep t.
+lipv_status lipv_schedule_at(const lipv_schedule *schedule, int64_t t, lipv_coefficients *out);
+
+// The learned variance, its logarithm or both, at a timestep of a schedule.
+//
+// At the chain's first step beta_tilde is 0. As in OpenAI's code the second step's stands in for
+// it, or beta in a chain of one step.
+lipv_status lipv_variance_at(const lipv_schedule *schedule, const lipv_variance_at_args *args);
+
+// Fills a buffer with standard normal noise, for x_T. It is independent of the noise that
+// lipv_step generates from the same seed.
+//
+// Each value depends only on the seed, the sample's number and the element's index in it. It has
+// the precision of a float in every dtype, and is at most 6.67 in size. A sample may have up to
+// 2^34 elements.
+lipv_status lipv_normal(const lipv_normal_args *args);
+
+// One reverse step, from the network's raw output to x at the previous kept timestep:
+//
+//     x_prev = mean + temperature * sqrt(Sigma) * noise
+//
+// No noise is added at the chain's first step, which is the last one that a sampler takes.
+lipv_status lipv_step(const lipv_schedule *schedule, const lipv_step_args *args);
+
+// Forward noising: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
+lipv_status lipv_add_noise(const lipv_schedule *schedule, const lipv_add_noise_args *args);
+
+// The training loss of each sample and its gradient, in one pass.
+//
+// vb is the KL divergence from the true posterior, or at the chain's first step the negative log
+// likelihood of x0. A runaway v makes it and its gradient huge or infinite, but while v is finite
+// vb is not NaN. A pixel's probability is floored at 1e-12, and has no gradient there.
+lipv_status lipv_loss(const lipv_schedule *schedule, const lipv_loss_args *args);
+
+// The bound's prior term in bits per dimension: the KL divergence of x at the chain's highest
+// timestep from a standard normal. The whole bound is this plus vb at every timestep.
+lipv_status lipv_prior_bpd(const lipv_schedule *schedule, const lipv_prior_bpd_args *args);
+
+// The version, such as "1.2.3", as static text.
+const char *lipv_version(void);
+
+// What a status means, as static text. Any integer may be passed.
+const char *lipv_status_string(lipv_status status);
+
+// This thread's last failure: the argument, its value and the remedy. It is "" before the first,
+// and a success does not clear it. The text belongs to the thread, and its next failure replaces
+// it.
+const char *lipv_last_error(void);
+
+// Sets the most threads that a call may use, the caller's included, for the whole process.
+//
+// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
+// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call with under about
+// 50 microseconds of work stays on the caller's thread.
+lipv_status lipv_set_num_threads(int32_t n);
+
+// The most threads that a call may use.
+int32_t lipv_num_threads(void);
+
+// Sets the SIMD level, one of LIPV_SIMD_*, for the whole process. Results do not depend on it.
+// A level that the processor lacks is refused with LIPV_ERROR_UNSUPPORTED.
+lipv_status lipv_set_simd_level(int32_t level);
+
+// The SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
+int32_t lipv_simd_level(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* LIPV_H */

@@ -1,0 +1,67 @@
+//! The constants of the options.
+
+/// Stands for 0 in temperature, guidance_scale and vb_weight, where 0 itself means the default.
+pub const LIPV_ZERO: f64 = 1e-300;
+
+/// SIMD level: the best that the processor has.
+pub const LIPV_SIMD_BEST: i32 = 0;
+/// SIMD level: NEON on Arm. On x86-64, SSE2 with fused multiply-adds emulated, which is slow.
+pub const LIPV_SIMD_BASELINE: i32 = 1;
+/// SIMD level: AVX2 with FMA and F16C.
+pub const LIPV_SIMD_AVX2: i32 = 2;
+/// SIMD level: AVX-512 as in Ice Lake and Zen 4.
+pub const LIPV_SIMD_AVX512: i32 = 3;
+
+/// spacing: OpenAI's, as lipv_schedule_respace gives for "250".
+pub const LIPV_SPACING_OPENAI: i32 = 0;
+/// spacing: the multiples of the smallest integer stride that gives exactly n steps.
+pub const LIPV_SPACING_DDIM: i32 = 1;
+/// spacing: i * (T div n) + offset, the default of diffusers.
+pub const LIPV_SPACING_LEADING: i32 = 2;
+/// spacing: round(T - i * T / n) - 1.
+pub const LIPV_SPACING_TRAILING: i32 = 3;
+/// spacing: round(i * (T - 1) / (n - 1)).
+pub const LIPV_SPACING_LINSPACE: i32 = 4;
+
+/// dtype: float. A dtype of 0 means this too.
+pub const LIPV_F32: i32 = 1;
+/// dtype: double.
+pub const LIPV_F64: i32 = 2;
+/// dtype: IEEE half precision. It is storage only: arithmetic is in float.
+pub const LIPV_F16: i32 = 3;
+/// dtype: bfloat16. It is storage only: arithmetic is in float.
+pub const LIPV_BF16: i32 = 4;
+
+/// device: buffers are in host memory, and the work is done when the call returns.
+pub const LIPV_DEVICE_CPU: i32 = 0;
+/// device: buffers are in GPU memory, and the call queues the work on `stream`.
+pub const LIPV_DEVICE_CUDA: i32 = 1;
+
+/// layout: the network's output is [batch, 2C, ...], the C mean channels first.
+pub const LIPV_CHANNELS_FIRST: i32 = 0;
+/// layout: the network's output is [batch, ..., 2C], the C mean channels first.
+pub const LIPV_CHANNELS_LAST: i32 = 1;
+
+/// prediction: the network predicts the noise.
+pub const LIPV_PREDICTION_EPSILON: i32 = 0;
+/// prediction: the network predicts x0.
+pub const LIPV_PREDICTION_SAMPLE: i32 = 1;
+/// prediction: the network predicts sqrt(alpha_bar) * noise - sqrt(1 - alpha_bar) * x0.
+pub const LIPV_PREDICTION_V: i32 = 2;
+
+/// variance: the network gives v.
+pub const LIPV_VARIANCE_LEARNED_RANGE: i32 = 0;
+/// variance: beta_tilde. The network's output has no v channels.
+pub const LIPV_VARIANCE_FIXED_SMALL: i32 = 1;
+/// variance: beta. The network's output has no v channels.
+pub const LIPV_VARIANCE_FIXED_LARGE: i32 = 2;
+
+/// objective: mse + vb_weight * vb, with the gradient of vb reaching v only.
+pub const LIPV_OBJECTIVE_HYBRID: i32 = 0;
+/// objective: vb alone, with its gradient reaching the mean channels and v.
+pub const LIPV_OBJECTIVE_VLB: i32 = 1;
+
+/// data: 8-bit values scaled to [-1, 1].
+pub const LIPV_DATA_PIXELS: i32 = 1;
+/// data: real numbers, such as latents.
+pub const LIPV_DATA_CONTINUOUS: i32 = 2;

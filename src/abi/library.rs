@@ -1,0 +1,104 @@
+//! Messages, the version, threads and the SIMD level.
+
+use super::enums::*;
+use super::guard::{guard, last_error};
+use crate::cpu::level::{self, Tier};
+use crate::cpu::pool::{self, MOST_THREADS};
+use crate::error::status::*;
+use crate::error::{refuse, require};
+use libc::c_char;
+
+/// The version, such as "1.2.3", as static text.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// What a status means, as static text. Any integer may be passed.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_status_string(status: lipv_status) -> *const c_char {
+    let text = match status {
+        LIPV_OK => c"success",
+        LIPV_ERROR_NULL => c"a required pointer is NULL",
+        LIPV_ERROR_RANGE => c"a number is out of range",
+        LIPV_ERROR_SWAPPED => c"alpha_bar_t and alpha_bar_prev look swapped",
+        LIPV_ERROR_FIRST_STEP => c"a chain's first step needs a schedule",
+        LIPV_ERROR_OVERLAP => c"buffers overlap",
+        LIPV_ERROR_ALIGNMENT => c"a buffer is misaligned",
+        LIPV_ERROR_TOO_LARGE => c"a size is too large",
+        LIPV_ERROR_ENUM => c"an enumeration has an unknown value",
+        LIPV_ERROR_STRUCT_SIZE => c"a struct does not match this version",
+        LIPV_ERROR_CONFLICT => c"options contradict each other",
+        LIPV_ERROR_MISSING => c"a required choice is missing",
+        LIPV_ERROR_SPACING => c"the spacing is malformed or impossible",
+        LIPV_ERROR_TIMESTEP => c"the timestep is not in the schedule",
+        LIPV_ERROR_ZERO_SNR => c"epsilon prediction at zero SNR",
+        LIPV_ERROR_MEMORY => c"out of memory",
+        LIPV_ERROR_UNSUPPORTED => c"this processor lacks what was asked for",
+        LIPV_ERROR_NO_CUDA => c"no usable CUDA driver or GPU",
+        LIPV_ERROR_CUDA => c"the CUDA driver reported an error",
+        LIPV_ERROR_DEVICE_POINTER => c"a buffer is not on the GPU",
+        LIPV_ERROR_INTERNAL => c"internal error",
+        _ => c"unknown status",
+    };
+    text.as_ptr()
+}
+
+/// This thread's last failure: the argument, its value and the remedy. It is "" before the first,
+/// and a success does not clear it. The text belongs to the thread, and its next failure replaces
+/// it.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_last_error() -> *const c_char {
+    last_error()
+}
+
+/// Sets the most threads that a call may use, the caller's included, for the whole process.
+///
+/// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
+/// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call with under about
+/// 50 microseconds of work stays on the caller's thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
+    guard(move || {
+        require!(
+            (0..=MOST_THREADS as i32).contains(&n),
+            LIPV_ERROR_RANGE,
+            "the number of threads is {n}, but must be from 1 to {MOST_THREADS}, or 0 for the default"
+        );
+        pool::set_threads(n as usize);
+        Ok(())
+    })
+}
+
+/// The most threads that a call may use.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_num_threads() -> i32 {
+    pool::threads() as i32
+}
+
+/// Sets the SIMD level, one of LIPV_SIMD_*, for the whole process. Results do not depend on it.
+/// A level that the processor lacks is refused with LIPV_ERROR_UNSUPPORTED.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_set_simd_level(level: i32) -> lipv_status {
+    guard(move || {
+        let (tier, name) = match level {
+            LIPV_SIMD_BEST => (level::best(), "best"),
+            LIPV_SIMD_BASELINE => (Tier::Baseline, "baseline"),
+            LIPV_SIMD_AVX2 => (Tier::Avx2, "AVX2"),
+            LIPV_SIMD_AVX512 => (Tier::Avx512, "AVX-512"),
+            _ => refuse!(LIPV_ERROR_ENUM, "level is {level}, which is none of LIPV_SIMD_*"),
+        };
+        require!(level::set(tier), LIPV_ERROR_UNSUPPORTED, "this processor lacks the {name} level");
+        Ok(())
+    })
+}
+
+/// The SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
+#[unsafe(no_mangle)]
+pub extern "C" fn lipv_simd_level() -> i32 {
+    match level::current() {
+        Tier::Baseline => LIPV_SIMD_BASELINE,
+        Tier::Avx2 => LIPV_SIMD_AVX2,
+        Tier::Avx512 => LIPV_SIMD_AVX512,
+    }
+}

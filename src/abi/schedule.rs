@@ -1,0 +1,296 @@
+//! The schedule handle.
+
+use super::args::{choose, struct_size};
+use super::guard::guard;
+use crate::error::status::lipv_status;
+use crate::error::{Result, refuse, require};
+use crate::job::Extent;
+use crate::schedule::Schedule;
+use crate::schedule::betas::{Betas, check_steps};
+use crate::schedule::spacing::{self, Spacing};
+use libc::{c_char, c_double, size_t};
+use std::ffi::CStr;
+
+/// A chain of timesteps with its tables. It never changes, and threads may share it.
+///
+/// A function with a `lipv_schedule **out` stores a new schedule there, which the caller frees
+/// with lipv_schedule_free. Those that derive one from another leave the other as it is, and the
+/// two may be freed in any order.
+pub struct lipv_schedule {
+    pub(super) schedule: Schedule,
+    pub(super) on_gpus: crate::cuda::Tables,
+}
+
+pub(super) unsafe fn handle<'a>(schedule: *const lipv_schedule) -> Result<&'a lipv_schedule> {
+    // SAFETY: a handle is NULL or one that `create` made.
+    match unsafe { schedule.as_ref() } {
+        Some(handle) => Ok(handle),
+        None => refuse!(LIPV_ERROR_NULL, "schedule is NULL"),
+    }
+}
+
+unsafe fn create(out: *mut *mut lipv_schedule, make: impl Fn() -> Result<Schedule>) -> lipv_status {
+    guard(|| {
+        Extent::of("out", out, 1).check()?;
+        let handle = lipv_schedule { schedule: make()?, on_gpus: Default::default() };
+        // SAFETY: the caller's `out` has room for a pointer.
+        unsafe { out.write(Box::into_raw(Box::new(handle))) };
+        Ok(())
+    })
+}
+
+/// Makes a schedule that keeps the `timesteps` of another's training steps.
+unsafe fn respace(
+    schedule: *const lipv_schedule,
+    out: *mut *mut lipv_schedule,
+    timesteps: impl Fn(usize) -> Result<Vec<u32>>,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        create(out, || {
+            let schedule = &handle(schedule)?.schedule;
+            schedule.keeping(timesteps(schedule.training_steps())?)
+        })
+    }
+}
+
+unsafe fn one_per_step<'a, T>(
+    name: &'static str,
+    array: *const T,
+    steps: usize,
+) -> Result<&'a [T]> {
+    check_steps(steps)?;
+    Extent::of(name, array, steps).check()?;
+    // SAFETY: the caller's array has this many elements.
+    Ok(unsafe { std::slice::from_raw_parts(array, steps) })
+}
+
+/// A schedule with the caller's betas. Each must be in (0, 1], and only the last may be 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_from_betas(
+    betas: *const c_double,
+    steps: size_t,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        create(out, || {
+            let betas = one_per_step("betas", betas, steps)?;
+            Schedule::new(Betas::from_fn(steps, |i| betas[i])?)
+        })
+    }
+}
+
+/// Betas evenly spaced from beta_start to beta_end. 0 for either means OpenAI's default: 1e-4 and
+/// 0.02, each times 1000 / steps.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_linear(
+    steps: size_t,
+    beta_start: c_double,
+    beta_end: c_double,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    let given = |beta: f64| (beta != 0.0).then_some(beta);
+    // SAFETY: the caller's pointer.
+    unsafe {
+        create(out, || Schedule::new(Betas::linear(steps, given(beta_start), given(beta_end))?))
+    }
+}
+
+/// Betas whose square roots are evenly spaced.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_scaled_linear(
+    steps: size_t,
+    beta_start: c_double,
+    beta_end: c_double,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointer.
+    unsafe { create(out, || Schedule::new(Betas::scaled_linear(steps, beta_start, beta_end)?)) }
+}
+
+/// Betas of beta_start + (beta_end - beta_start) * sigmoid(u), with u evenly spaced over [-6, 6].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_sigmoid(
+    steps: size_t,
+    beta_start: c_double,
+    beta_end: c_double,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointer.
+    unsafe { create(out, || Schedule::new(Betas::sigmoid(steps, beta_start, beta_end)?)) }
+}
+
+/// The cosine schedule of Improved DDPM, which diffusers calls squaredcos_cap_v2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_cosine(
+    steps: size_t,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointer.
+    unsafe { create(out, || Schedule::new(Betas::cosine(steps)?)) }
+}
+
+/// The same timesteps, with sqrt(alpha_bar) shifted and scaled so that it is 0 at the last
+/// training step and unchanged at the first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_with_zero_terminal_snr(
+    schedule: *const lipv_schedule,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    unsafe { create(out, || handle(schedule)?.schedule.with_zero_terminal_snr()) }
+}
+
+/// A shorter chain, written as in OpenAI's code: "250", a count for each equal section as in
+/// "10,15,20", or "ddim25". Spaces round the parts and letter case do not matter.
+///
+/// The betas are recomputed between the kept steps. Like the next two functions, this chooses
+/// among all the training steps, also when `schedule` is already respaced.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_respace(
+    schedule: *const lipv_schedule,
+    spacing: *const c_char,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointers, of which `spacing` is a C string.
+    unsafe {
+        respace(schedule, out, |total| {
+            Extent::of("spacing", spacing, 1).check()?;
+            spacing::by_text(total, &CStr::from_ptr(spacing).to_string_lossy())
+        })
+    }
+}
+
+/// A chain of exactly n steps, by one of LIPV_SPACING_*. offset is 0 unless the spacing is leading.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_respace_n(
+    schedule: *const lipv_schedule,
+    n: size_t,
+    spacing: i32,
+    offset: i64,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    use Spacing::*;
+    // SAFETY: the caller's pointers.
+    unsafe {
+        respace(schedule, out, |total| {
+            let spacing = choose("spacing", spacing, [OpenAi, Ddim, Leading, Trailing, Linspace])?;
+            spacing::by_count(total, n, spacing, offset)
+        })
+    }
+}
+
+/// A chain of the n listed timesteps, which may be in any order but must differ.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_keep(
+    schedule: *const lipv_schedule,
+    timesteps: *const i64,
+    n: size_t,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        respace(schedule, out, |total| {
+            spacing::by_list(total, one_per_step("timesteps", timesteps, n)?)
+        })
+    }
+}
+
+/// Frees a schedule, and does nothing with NULL. No call may still be using it, and no CUDA graph
+/// that was captured with it may run again. It waits for CUDA work that uses it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_free(schedule: *mut lipv_schedule) {
+    if !schedule.is_null() {
+        guard(|| {
+            // SAFETY: `create` made it, and the caller gives it up.
+            drop(unsafe { Box::from_raw(schedule) });
+            Ok(())
+        });
+    }
+}
+
+/// The number of steps in the chain, or 0 for NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_length(schedule: *const lipv_schedule) -> size_t {
+    // SAFETY: the caller's handle.
+    unsafe { schedule.as_ref() }.map_or(0, |handle| handle.schedule.timesteps.len())
+}
+
+/// Writes the chain's timesteps in sampling order, from high to low. `capacity` is the room in
+/// `out`, and must be at least the schedule's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_timesteps(
+    schedule: *const lipv_schedule,
+    out: *mut i64,
+    capacity: size_t,
+) -> lipv_status {
+    guard(|| {
+        // SAFETY: the caller's handle.
+        let timesteps = &unsafe { handle(schedule) }?.schedule.timesteps;
+        let length = timesteps.len();
+        require!(
+            capacity >= length,
+            LIPV_ERROR_RANGE,
+            "capacity is {capacity}, but the schedule has {length} timesteps"
+        );
+        Extent::of("out", out, length).check()?;
+        for (index, &t) in timesteps.iter().rev().enumerate() {
+            // SAFETY: the caller's buffer has room for `capacity` elements.
+            unsafe { out.add(index).write(t.into()) };
+        }
+        Ok(())
+    })
+}
+
+/// The numbers of one step, for callers with kernels of their own.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct lipv_coefficients {
+    /// Set this to sizeof(lipv_coefficients) before the call.
+    pub struct_size: size_t,
+    /// 1 - alpha_bar / alpha_bar_prev.
+    pub beta: c_double,
+    pub alpha_bar: c_double,
+    /// alpha_bar at the previous kept step, or 1 at the chain's first.
+    pub alpha_bar_prev: c_double,
+    /// 0 at the chain's first step.
+    pub beta_tilde: c_double,
+    /// The posterior mean is mean_x0 * x0 + mean_x * x.
+    pub mean_x0: c_double,
+    pub mean_x: c_double,
+    /// log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the chain's first step.
+    pub min_log_variance: c_double,
+    /// log(beta) - min_log_variance, without the cancellation of that subtraction.
+    pub gap: c_double,
+}
+
+/// Fills in the numbers of the step at timestep t.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_at(
+    schedule: *const lipv_schedule,
+    t: i64,
+    out: *mut lipv_coefficients,
+) -> lipv_status {
+    // SAFETY: the caller's pointers, of which `out` has the size that it states.
+    guard(|| unsafe {
+        let schedule = &handle(schedule)?.schedule;
+        let struct_size = struct_size("out", out)?;
+        let position = schedule.find("t", t)?;
+        let (link, step) = (schedule.links[position], schedule.doubles[position]);
+        let known = lipv_coefficients {
+            struct_size,
+            beta: link.own.lost,
+            alpha_bar: link.after().kept,
+            alpha_bar_prev: link.before.kept,
+            beta_tilde: link.beta_tilde(),
+            mean_x0: step.mean_from_x0,
+            mean_x: step.mean_from_x,
+            min_log_variance: step.log_middle - step.half_gap,
+            gap: 2.0 * step.half_gap,
+        };
+        let bytes = struct_size.min(size_of_val(&known));
+        out.cast::<u8>().copy_from_nonoverlapping((&raw const known).cast(), bytes);
+        Ok(())
+    })
+}

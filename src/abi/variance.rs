@@ -1,0 +1,114 @@
+//! The variance from three scalars.
+
+use super::guard::guard;
+use crate::cpu::variance::{Arrays, full_precision, rounded};
+use crate::error::status::lipv_status;
+use crate::error::{Result, refuse, require};
+use crate::job::Extent;
+use crate::math::variance::Scalars;
+use libc::{c_double, c_float, size_t};
+
+/// The reference result: writes Sigma for each of the n values of v, rounded to 6 decimal places.
+///
+///     beta_tilde = (1 - alpha_bar_prev) / (1 - alpha_bar_t) * beta_t
+///     f          = (v + 1) / 2
+///     Sigma      = exp(f * log(beta_t) + (1 - f) * log(beta_tilde))
+///
+/// The bits are those that CPython gives for these lines and round(Sigma, 6). v is never clamped.
+/// beta_t must be in (0, 1], alpha_bar_t in [0, 1), and alpha_bar_prev in (0, 1) and at least
+/// alpha_bar_t. The three need not agree exactly with each other. At a chain's first step, where
+/// alpha_bar_prev is 1, use lipv_variance_at. out may be v.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_learned_variance(
+    v: *const c_double,
+    n: size_t,
+    beta_t: c_double,
+    alpha_bar_t: c_double,
+    alpha_bar_prev: c_double,
+    out: *mut c_double,
+) -> lipv_status {
+    // SAFETY: the caller's buffers have n elements.
+    unsafe { run(rounded, v, n, Scalars { beta_t, alpha_bar_t, alpha_bar_prev }, out) }
+}
+
+/// As lipv_learned_variance, at full precision: within 4 + 2 |v| log(beta_t / beta_tilde) ULP of
+/// the exact value. Use this for sampling, since 6 decimals leave two digits of 5.45e-5.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_variance_f64(
+    v: *const c_double,
+    n: size_t,
+    beta_t: c_double,
+    alpha_bar_t: c_double,
+    alpha_bar_prev: c_double,
+    out: *mut c_double,
+) -> lipv_status {
+    // SAFETY: the caller's buffers have n elements.
+    unsafe { run(full_precision, v, n, Scalars { beta_t, alpha_bar_t, alpha_bar_prev }, out) }
+}
+
+/// As lipv_variance_f64, for floats and in their ULP. The scalars stay doubles, because
+/// 1 - alpha_bar_prev would have few digits in a float.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_variance_f32(
+    v: *const c_float,
+    n: size_t,
+    beta_t: c_double,
+    alpha_bar_t: c_double,
+    alpha_bar_prev: c_double,
+    out: *mut c_float,
+) -> lipv_status {
+    // SAFETY: the caller's buffers have n elements.
+    unsafe { run(full_precision, v, n, Scalars { beta_t, alpha_bar_t, alpha_bar_prev }, out) }
+}
+
+#[inline(always)]
+unsafe fn run<F>(
+    compute: impl Fn(Arrays<F>, &Scalars),
+    v: *const F,
+    n: usize,
+    step: Scalars,
+    out: *mut F,
+) -> lipv_status {
+    guard(
+        #[inline(always)]
+        move || {
+            let Scalars { beta_t, alpha_bar_t, alpha_bar_prev } = step;
+            let in_order = 0.0 <= alpha_bar_t && alpha_bar_t <= alpha_bar_prev;
+            let inside = 0.0 < alpha_bar_prev && alpha_bar_prev < 1.0;
+            if !(0.0 < beta_t && beta_t <= 1.0 && in_order && inside) {
+                return explain(&step);
+            }
+            let (input, output) = (Extent::of("v", v, n), Extent::of("out", out, n));
+            input.check()?;
+            output.check()?;
+            output.check_against_input(input)?;
+            // SAFETY: the caller's buffers have n elements, and are the same or apart.
+            compute(unsafe { Arrays::new(v, out, n) }, &step);
+            Ok(())
+        },
+    )
+}
+
+/// Says what is wrong with scalars that were refused.
+#[cold]
+#[inline(never)]
+fn explain(&Scalars { beta_t, alpha_bar_t, alpha_bar_prev }: &Scalars) -> Result {
+    for (name, value, range, valid) in [
+        ("beta_t", beta_t, "(0, 1]", 0.0 < beta_t && beta_t <= 1.0),
+        ("alpha_bar_t", alpha_bar_t, "[0, 1)", (0.0..1.0).contains(&alpha_bar_t)),
+        ("alpha_bar_prev", alpha_bar_prev, "(0, 1]", 0.0 < alpha_bar_prev && alpha_bar_prev <= 1.0),
+    ] {
+        require!(valid, LIPV_ERROR_RANGE, "{name} is {value:?}, but must be in {range}");
+    }
+    require!(
+        alpha_bar_prev >= alpha_bar_t,
+        LIPV_ERROR_SWAPPED,
+        "alpha_bar_prev is {alpha_bar_prev:?} and alpha_bar_t is {alpha_bar_t:?}: the two look \
+         swapped, since alpha_bar falls as t rises"
+    );
+    refuse!(
+        LIPV_ERROR_FIRST_STEP,
+        "alpha_bar_prev is 1: at a chain's first step beta_tilde is 0 and has no logarithm. Use a \
+         schedule (lipv_variance_at, lipv_step), which handles that step"
+    )
+}

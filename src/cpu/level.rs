@@ -1,0 +1,96 @@
+//! Which SIMD instructions to use.
+
+use fearless_simd::Level;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Tier {
+    /// SSE2 on x86-64, and NEON on 64-bit Arm.
+    Baseline = 1,
+    Avx2,
+    Avx512,
+}
+
+/// A [`Tier`] that this processor has, or 0 before the first look.
+static IN_USE: AtomicU8 = AtomicU8::new(0);
+
+pub fn best() -> Tier {
+    match Level::new() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(_) => Tier::Avx512,
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) => Tier::Avx2,
+        _ => Tier::Baseline,
+    }
+}
+
+/// Detection takes a lock, which a child forked at that moment would never see released. So it is
+/// done when the library loads.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static DETECT_ON_LOAD: extern "C" fn() = {
+    extern "C" fn detect() {
+        current();
+    }
+    detect
+};
+
+/// Returns false, and changes nothing, if the processor lacks `tier`.
+pub fn set(tier: Tier) -> bool {
+    let available = tier <= best();
+    if available {
+        IN_USE.store(tier as u8, Relaxed);
+    }
+    available
+}
+
+#[inline(always)]
+pub fn current() -> Tier {
+    #[cold]
+    fn first_look() -> Tier {
+        set(best());
+        best()
+    }
+    match IN_USE.load(Relaxed) {
+        3 => Tier::Avx512,
+        2 => Tier::Avx2,
+        1 => Tier::Baseline,
+        _ => first_look(),
+    }
+}
+
+/// Compiles `$body` for each tier, with `$simd` as its token, and runs the one in use.
+macro_rules! with_simd {
+    ($simd:ident => $body:expr) => {{
+        macro_rules! run_with {
+            ($token:expr) => {{
+                let $simd = $token;
+                fearless_simd::Simd::vectorize(
+                    $simd,
+                    #[inline(always)]
+                    move || $body,
+                )
+            }};
+        }
+        #[cfg(target_arch = "x86_64")]
+        let result = {
+            use fearless_simd::x86::{Avx2, Avx512, Sse2};
+            use $crate::cpu::level::{Tier, current};
+            match current() {
+                // SAFETY: `current` gives only a tier that this processor has.
+                Tier::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
+                // SAFETY: as above.
+                Tier::Avx2 => run_with!(unsafe { Avx2::assume_supported() }),
+                // SAFETY: every x86-64 has SSE2.
+                Tier::Baseline => run_with!(unsafe { Sse2::assume_supported() }),
+            }
+        };
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: every 64-bit Arm that Rust targets with an operating system has NEON.
+        let result = run_with!(unsafe { fearless_simd::aarch64::Neon::assume_supported() });
+        result
+    }};
+}
+
+pub(super) use with_simd;

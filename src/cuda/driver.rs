@@ -1,0 +1,163 @@
+//! The CUDA driver, loaded when first needed. Names and numbers are those of cuda.h.
+
+use crate::error::{Result, refuse};
+use libc::{c_char, c_int, c_uint, c_void};
+use std::ffi::CStr;
+use std::sync::OnceLock;
+
+/// A context, stream, module or function. The driver's handles may pass between threads.
+pub type Handle = usize;
+
+pub const ATTRIBUTE_CONTEXT: c_int = 1;
+pub const ATTRIBUTE_MEMORY_TYPE: c_int = 2;
+pub const ATTRIBUTE_BUFFER_ID: c_int = 7;
+pub const ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
+pub const MEMORY_TYPE_DEVICE: u64 = 2;
+pub const CAPABILITY_MAJOR: c_int = 75;
+pub const CAPABILITY_MINOR: c_int = 76;
+pub const CAPTURE_MODE_RELAXED: c_int = 2;
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+/// NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD belong to whichever context is current.
+pub const LAST_DEFAULT_STREAM: Handle = 2;
+pub const JIT_ERROR_LOG_BUFFER: c_int = 5;
+pub const JIT_ERROR_LOG_BUFFER_SIZE: c_int = 6;
+pub const LAUNCH_CLUSTER_DIMENSION: c_int = 4;
+
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: Handle,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: c_uint,
+}
+
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    pub id: c_int,
+    pub padding: c_int,
+    pub value: [c_uint; 16],
+}
+
+macro_rules! driver {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub struct Driver {
+            $($name: unsafe extern "C" fn($($type),*) -> c_int,)*
+            cuGetErrorName: unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int,
+            _library: libloading::Library,
+        }
+
+        #[allow(non_snake_case)]
+        impl Driver {
+            fn load() -> std::result::Result<Self, libloading::Error> {
+                // SAFETY: this is NVIDIA's library, and the signatures are those of its header.
+                unsafe {
+                    let library = libloading::Library::new("libcuda.so.1")?;
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name))?,)*
+                        cuGetErrorName: *library.get("cuGetErrorName")?,
+                        _library: library,
+                    })
+                }
+            }
+
+            $(pub unsafe fn $name(&self, $($argument: $type),*) -> Result {
+                // SAFETY: the caller keeps the driver's rules for this function.
+                self.check(stringify!($name), unsafe { (self.$name)($($argument),*) })
+            })*
+        }
+    };
+}
+
+driver! {
+    cuInit(flags: c_uint);
+    cuDeviceGetAttribute(value: &mut c_int, attribute: c_int, device: c_int);
+    cuDevicePrimaryCtxRetain(context: &mut Handle, device: c_int);
+    cuCtxGetCurrent(context: &mut Handle);
+    cuCtxGetDevice(device: &mut c_int);
+    cuCtxGetId(context: Handle, id: &mut u64);
+    cuCtxPushCurrent_v2(context: Handle);
+    cuCtxPopCurrent_v2(context: &mut Handle);
+    cuStreamGetCtx(stream: Handle, context: &mut Handle);
+    cuStreamCreate(stream: &mut Handle, flags: c_uint);
+    cuStreamSynchronize(stream: Handle);
+    cuStreamDestroy_v2(stream: Handle);
+    cuThreadExchangeStreamCaptureMode(mode: &mut c_int);
+    cuPointerGetAttributes(count: c_uint, attributes: *const c_int, values: *const *mut u64, address: usize);
+    cuMemAlloc_v2(address: &mut usize, bytes: usize);
+    cuMemFree_v2(address: usize);
+    cuMemcpyHtoDAsync_v2(to: usize, from: *const c_void, bytes: usize, stream: Handle);
+    cuModuleLoadDataEx(module: &mut Handle, image: *const u8, count: c_uint, options: *const c_int, values: *mut usize);
+    cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const u8);
+    cuLaunchKernelEx(config: &LaunchConfig, function: Handle, parameters: *const *const c_void, extra: usize);
+}
+
+impl Driver {
+    pub fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<std::result::Result<Driver, String>> = OnceLock::new();
+        let loaded = DRIVER.get_or_init(|| {
+            let driver = Self::load().map_err(|error| {
+                std::error::Error::source(&error)
+                    .map_or(error.to_string(), |cause| cause.to_string())
+            })?;
+            // SAFETY: this is the first call that the driver needs.
+            unsafe { driver.cuInit(0) }.map_err(|refusal| refusal.message)?;
+            Ok(driver)
+        });
+        match loaded {
+            Ok(driver) => Ok(driver),
+            Err(cause) => refuse!(
+                LIPV_ERROR_NO_CUDA,
+                "LIPV_DEVICE_CUDA needs an NVIDIA GPU with a driver for CUDA 12 or later: {cause}"
+            ),
+        }
+    }
+
+    fn check(&self, function: &str, code: c_int) -> Result {
+        if code == 0 {
+            return Ok(());
+        }
+        let mut name = std::ptr::null();
+        // SAFETY: the driver sets `name` to static text, or to NULL for a code that it lacks.
+        let name = unsafe {
+            (self.cuGetErrorName)(code, &mut name);
+            name.as_ref().map_or(c"an unknown error", |name| CStr::from_ptr(name))
+        };
+        refuse!(LIPV_ERROR_CUDA, "{function} failed with {} ({code})", name.to_string_lossy())
+    }
+
+    /// Attributes of an address. Memory that the driver does not know gives zeros.
+    pub fn describe<const N: usize>(
+        &self,
+        address: usize,
+        attributes: [c_int; N],
+    ) -> Result<[u64; N]> {
+        // The driver writes 4 or 8 bytes of each, which on these little-endian hosts is its value.
+        let mut values = [0; N];
+        let pointers = values.each_mut().map(std::ptr::from_mut);
+        // SAFETY: there is room for each attribute, and any address may be asked about.
+        unsafe {
+            self.cuPointerGetAttributes(
+                N as c_uint,
+                attributes.as_ptr(),
+                pointers.as_ptr(),
+                address,
+            )
+        }?;
+        Ok(values)
+    }
+
+    /// Runs set-up work that would otherwise break a graph capture in progress.
+    pub fn beside_captures<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: this swaps the thread's mode, and the second call swaps it back.
+        unsafe {
+            self.cuThreadExchangeStreamCaptureMode(&mut mode)?;
+            let result = work();
+            self.cuThreadExchangeStreamCaptureMode(&mut mode)?;
+            result
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A kernel's loads and stores, in every type and layout.
+
+use super::kernel::argument;
+use super::ptx::{Registers, Value, emit};
+use super::variant::{Access, Variant};
+use crate::job::Dtype;
+
+/// The groups of four elements that a thread is at. They are a block's width apart, so that
+/// neighbouring threads touch neighbouring memory.
+pub struct Place<'p> {
+    /// Each group's first element, counted in its sample.
+    pub starts: Registers<'p>,
+    /// Whether each element is inside the sample. Whole groups share a register.
+    pub valid: Registers<'p>,
+    channels_last: bool,
+}
+
+impl<'p> Place<'p> {
+    pub fn new(variant: &Variant, first: Registers<'p>) -> Self {
+        let (ptx, groups) = (first.ptx, variant.groups());
+        let per_group = if variant.whole_groups { 1 } else { 4 };
+        let (starts, valid) = (ptx.declare("b64", groups), ptx.declare("pred", groups * per_group));
+        for group in 0..groups {
+            let start = starts.lane(group);
+            emit!(ptx, "mad.wide.u32 {start}, %threads, {}, {first};", 4 * group);
+            for element in 0..per_group {
+                let inside = valid.lane(group * per_group + element);
+                emit!(
+                    ptx,
+                    "add.u64 %wide, {start}, {element}; setp.lt.u64 {inside}, %wide, %size;"
+                );
+            }
+        }
+        Self { starts, valid, channels_last: variant.channels_last }
+    }
+
+    pub fn lanes(&self) -> usize {
+        4 * self.starts.width
+    }
+
+    pub fn load<const BITS: usize>(&self, access: Access, buffer: &str) -> Value<'p, BITS> {
+        let (ptx, kind) = (self.starts.ptx, kind_of(access.dtype));
+        let stored = ptx.declare(kind, self.lanes());
+        (0..stored.width).for_each(|lane| emit!(ptx, "mov.{kind} {}, 0;", stored.lane(lane)));
+        self.transfer(access, buffer, stored, |guard, shape, registers| {
+            emit!(ptx, "@{guard} ld.global{shape}.{kind} {registers}, [%address];");
+        });
+        Value(match access.dtype {
+            Dtype::F16 => stored.apply("b32", "cvt.f32.f16", &[]),
+            Dtype::Bf16 => {
+                let sixteen = ptx.scalar("b32", "mov.u32", "16");
+                stored.apply("b32", "cvt.u32.u16", &[]).apply("b32", "shl.b32", &[sixteen])
+            }
+            _ => stored,
+        })
+    }
+
+    pub fn store<const BITS: usize>(&self, access: Access, buffer: &str, value: Value<'p, BITS>) {
+        let (ptx, kind) = (self.starts.ptx, kind_of(access.dtype));
+        let stored = match access.dtype {
+            Dtype::F16 => value.0.apply(kind, "cvt.rn.f16.f32", &[]),
+            Dtype::Bf16 => value.0.apply(kind, "cvt.rn.bf16.f32", &[]),
+            _ => value.0,
+        };
+        self.transfer(access, buffer, stored, |guard, shape, registers| {
+            emit!(ptx, "@{guard} st.global{shape}.{kind} [%address], {registers};");
+        });
+    }
+
+    /// Points %address at each piece in turn, and has `instruction` move it.
+    fn transfer(
+        &self,
+        access: Access,
+        buffer: &str,
+        registers: Registers,
+        instruction: impl Fn(&str, &str, &str),
+    ) {
+        let (ptx, lanes, bytes) = (self.starts.ptx, self.lanes(), access.dtype.size());
+        let piece = if access.vectored { (16 / bytes).min(4) } else { 1 };
+        let run = ptx.scalar("b64", "ld.param.u64", &argument!(run));
+        let reciprocal = ptx.scalar("b64", "ld.param.u64", &argument!(run_reciprocal));
+        let sample = ptx.scalar("b64", "ld.param.u64", buffer);
+        emit!(ptx, "mul.lo.u64 %wide, %sample, %size;");
+        if let Some(half) = access.half {
+            emit!(ptx, "shl.b64 %wide, %wide, 1; mad.lo.u64 %wide, {run}, {half}, %wide;");
+        }
+        emit!(ptx, "mad.lo.u64 {sample}, %wide, {bytes}, {sample};");
+
+        for lane in (0..lanes).step_by(piece) {
+            emit!(ptx, "add.u64 %wide, {}, {};", self.starts.lane(lane / 4), lane % 4);
+            if access.half.is_some() && self.channels_last {
+                // Each whole run before the element has its partner to step over.
+                emit!(
+                    ptx,
+                    "shl.b64 %address, %wide, 1; mul.hi.u64 %address, %address, {reciprocal};
+                     mad.lo.u64 %wide, %address, {run}, %wide;"
+                );
+            }
+            emit!(ptx, "mad.lo.u64 %address, %wide, {bytes}, {sample};");
+            let names: Vec<_> = (lane..lane + piece).map(|i| registers.lane_of(i, lanes)).collect();
+            let guard = self.valid.lane_of(lane, lanes);
+            match piece {
+                1 => instruction(&guard, "", &names[0]),
+                _ => {
+                    instruction(&guard, &format!(".v{piece}"), &format!("{{{}}}", names.join(", ")))
+                }
+            }
+        }
+    }
+}
+
+fn kind_of(dtype: Dtype) -> &'static str {
+    match dtype {
+        Dtype::F64 => "b64",
+        Dtype::F32 => "b32",
+        Dtype::F16 | Dtype::Bf16 => "b16",
+    }
+}
