@@ -1,0 +1,142 @@
+// Trains a tiny network on eight Gaussians in the plane, with lipv's loss and gradient. Then it
+// measures bits per dimension, and samples. Compile with -O3.
+// Usage: train [iterations [file for the samples and variances]]
+#include <lipv.h>
+#include <stdio.h>
+
+#include "network.h"
+
+enum { T = 1000 };
+#define SHAPE(type) .struct_size = sizeof(type), .batch = BATCH, .sample_size = 2
+
+static float x0[BATCH][2], noise[BATCH][2], x[BATCH][2], predicted[BATCH][2], v[BATCH][2];
+static int64_t t[BATCH];
+static uint64_t seed = 1;
+
+static void check(lipv_status status) {
+    if (status != LIPV_OK) {
+        fprintf(stderr, "%s\n", lipv_last_error());
+        exit(1);
+    }
+}
+
+static void draw(float out[BATCH][2]) {
+    check(lipv_normal(&(lipv_normal_args){SHAPE(lipv_normal_args), .seed = seed++, .out = out}));
+}
+
+// Draws 8-bit data from modes of width 0.05 on a ring, noises it to t, and runs the network.
+static void predict_on_fresh_data(const lipv_schedule *schedule) {
+    draw(x0);
+    for (int n = 0; n < BATCH; n++) {
+        float angle = n % 8 * 0.78539816f, centre[2] = {0.7f * cosf(angle), 0.7f * sinf(angle)};
+        for (int d = 0; d < 2; d++) x0[n][d] = roundf((centre[d] + 0.05f * x0[n][d] + 1) * 127.5f) / 127.5f - 1;
+    }
+    draw(noise);
+    check(lipv_add_noise(schedule, &(lipv_add_noise_args){SHAPE(lipv_add_noise_args), .t_per_sample = t,
+                                                          .x0 = x0, .noise = noise, .x_t = x}));
+    forward(x, t, predicted, v);
+}
+
+static lipv_loss_args loss_args(void) {
+    return (lipv_loss_args){SHAPE(lipv_loss_args), .t_per_sample = t, .model_output = predicted, .v = v,
+                            .x0 = x0, .noise = noise, .data = LIPV_DATA_PIXELS};
+}
+
+static double mean(const float *values, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++) sum += values[i];
+    return sum / count;
+}
+
+static void train(const lipv_schedule *schedule, int iterations) {
+    float losses[BATCH], by_noise[BATCH][2], by_v[BATCH][2];
+    double recent = 0;
+    for (int i = 1; i <= iterations; i++) {
+        for (int n = 0; n < BATCH; n++) t[n] = rand() % T;
+        predict_on_fresh_data(schedule);
+        lipv_loss_args args = loss_args();
+        args.loss = losses, args.grad = by_noise, args.grad_v = by_v;
+        // x0 is clipped as it will be in sampling. Otherwise the last step's bound, where a miss
+        // is magnified 20,000 times, would drown the others.
+        args.clip = 1;
+        check(lipv_loss(schedule, &args));
+        backward(by_noise, by_v);
+        adam(fminf(i / 100.0f, 1) * 0.005f * (iterations + 1 - i) / iterations);
+
+        recent += mean(losses, BATCH) / 1000;
+        if (i % 1000 == 0) {
+            printf("iteration %5d: loss %.4f\n", i, recent);
+            fflush(stdout);
+            recent = 0;
+        }
+    }
+}
+
+// The variational bound under each kind of variance: the prior term plus a term for each step.
+static void measure(const lipv_schedule *training, int steps) {
+    lipv_schedule *schedule;
+    int64_t timesteps[T];
+    float terms[BATCH];
+    double bits[3] = {0};
+    check(lipv_schedule_respace_n(training, steps, LIPV_SPACING_OPENAI, 0, &schedule));
+    check(lipv_schedule_timesteps(schedule, timesteps, T));
+    for (int i = 0; i < T; i++) {
+        for (int n = 0; n < BATCH; n++) t[n] = timesteps[i % steps];
+        predict_on_fresh_data(schedule);
+        for (int kind = 0; kind < 3; kind++) {
+            lipv_loss_args args = loss_args();
+            args.variance = kind, args.clip = 1, args.vb = terms;
+            if (kind != LIPV_VARIANCE_LEARNED_RANGE) args.v = NULL;
+            check(lipv_loss(schedule, &args));
+            bits[kind] += mean(terms, BATCH) * steps / T;
+        }
+    }
+    check(lipv_prior_bpd(schedule, &(lipv_prior_bpd_args){SHAPE(lipv_prior_bpd_args), .x0 = x0, .out = terms}));
+    double prior = mean(terms, BATCH);
+    printf("%4d steps: learned %.2f, fixed small %.2f, fixed large %.2f bits/dim\n", steps,
+           prior + bits[0], prior + bits[1], prior + bits[2]);
+    lipv_schedule_free(schedule);
+}
+
+// Returns the share of the samples within 0.15 of a mode.
+static double sample(const lipv_schedule *schedule, FILE *file) {
+    float log_variance[BATCH][2];
+    double near = 0;
+    draw(x);
+    for (int now = T - 1; now >= 0; now--) {
+        for (int n = 0; n < BATCH; n++) t[n] = now;
+        forward(x, t, predicted, v);
+        check(lipv_step(schedule, &(lipv_step_args){SHAPE(lipv_step_args), .t = now, .model_output = predicted,
+                                                    .v = v, .clip = 1, .x = x, .x_prev = x,
+                                                    .log_variance = log_variance, .seed = seed}));
+        lipv_coefficients step = {.struct_size = sizeof step};
+        check(lipv_schedule_at(schedule, now, &step));
+        if (file) fprintf(file, "variance %d %.9g %.9g %.9g\n", now, exp(step.min_log_variance),
+                          exp(mean(&log_variance[0][0], 2 * BATCH)), step.beta);
+    }
+    for (int n = 0; n < BATCH; n++) {
+        float angle = roundf(atan2f(x[n][1], x[n][0]) / 0.78539816f) * 0.78539816f;
+        near += hypotf(x[n][0] - 0.7f * cosf(angle), x[n][1] - 0.7f * sinf(angle)) < 0.15f;
+        if (file) fprintf(file, "sample %g %g\n", x[n][0], x[n][1]);
+    }
+    return near / BATCH;
+}
+
+int main(int argc, char **argv) {
+    FILE *file = argc > 2 ? fopen(argv[2], "w") : NULL;
+    if (argc > 2 && !file) return perror(argv[2]), 1;
+    lipv_schedule *schedule;
+    check(lipv_schedule_cosine(T, &schedule));
+    initialise();
+    train(schedule, argc > 1 ? atoi(argv[1]) : 10000);
+    measure(schedule, 25);
+    measure(schedule, 100);
+    measure(schedule, 1000);
+
+    int batches = file ? 8 : 1;
+    double near = 0;
+    for (int i = 0; i < batches; i++) near += sample(schedule, file) / batches;
+    printf("samples near a mode: %.1f%%\n", 100 * near);
+    lipv_schedule_free(schedule);
+    return file ? fclose(file) : 0;
+}

@@ -1,0 +1,115 @@
+//! C programs linked against the shared library: the examples, and the tests of the host's rights.
+
+use crate::support::c::{compile, has_tool, is_emulated, program, succeed};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+fn example(name: &str) -> PathBuf {
+    compile(&format!("examples/{name}.c"), name, &["-std=c99", "-O3", "-llipv"])
+}
+
+static VARIANCE: LazyLock<PathBuf> = LazyLock::new(|| example("variance"));
+static SAMPLE: LazyLock<PathBuf> = LazyLock::new(|| example("sample"));
+static TRAIN: LazyLock<PathBuf> = LazyLock::new(|| example("train"));
+
+fn numbers_in(line: &str) -> Vec<f64> {
+    line.split([' ', ',', ':', '%']).filter_map(|word| word.parse().ok()).collect()
+}
+
+#[test]
+fn the_main_example_prints_variances() {
+    let column =
+        |text: String| text.lines().skip(2).map(|line| numbers_in(line)[1]).collect::<Vec<_>>();
+    assert_eq!(
+        column(succeed(&mut program(&VARIANCE))),
+        [0.071429, 0.092398, 0.119523, 0.154611, 0.2]
+    );
+    assert_eq!(
+        column(succeed(program(&VARIANCE).args(["0.02", "0.5", " 0.51 ", "-3", "3"]))),
+        [0.019208, 0.020408]
+    );
+
+    for (arguments, words) in
+        [(["0.2", "0.9", "0.72"], "swapped"), (["0.2", "0,72", "0.9"], "not a number")]
+    {
+        let output = program(&VARIANCE).args(arguments).output().unwrap();
+        assert!(!output.status.success() && output.stdout.is_empty());
+        assert!(String::from_utf8_lossy(&output.stderr).contains(words));
+    }
+}
+
+#[test]
+fn samples_of_the_mixture_have_its_moments() {
+    // The moments of N(centre, 0.25), by their recurrence.
+    let moments = |centre: f64| {
+        (1..8).fold(vec![1.0, centre], |mut m, k| {
+            m.push(centre * m[k] + k as f64 * 0.25 * m[k - 1]);
+            m
+        })
+    };
+    let moment = |power: usize| 0.3 * moments(-2.0)[power] + 0.7 * moments(1.0)[power];
+    let printed = succeed(&mut program(&SAMPLE));
+    assert_eq!(printed.lines().count(), 4);
+    for (power, line) in (1..).zip(printed.lines()) {
+        let standard_error = ((moment(2 * power) - moment(power).powi(2)) / 1e5).sqrt();
+        assert!((numbers_in(line)[1] - moment(power)).abs() < 4.0 * standard_error, "{line}");
+    }
+}
+
+#[test]
+fn a_trained_variance_beats_both_fixed_ones() {
+    if is_emulated() {
+        return;
+    }
+    let printed = succeed(&mut program(&TRAIN));
+    let line = |start| numbers_in(printed.lines().find(|line| line.starts_with(start)).unwrap());
+    let [_, learned, small, large] = line("1000 steps")[..] else { panic!("{printed}") };
+    // No bound can be below the data's entropy.
+    assert!(6.2 < learned && learned < small.min(large) && line("samples")[0] > 90.0, "{printed}");
+}
+
+#[test]
+fn valgrind_finds_nothing_in_the_examples() {
+    if is_emulated() || !has_tool("valgrind") {
+        return;
+    }
+    // The pool's idle threads outlive main, so their stacks are "possibly lost".
+    let flags =
+        ["--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect"];
+    for (example, arguments) in [(&VARIANCE, &[][..]), (&SAMPLE, &[]), (&TRAIN, &["3"])] {
+        succeed(Command::new("valgrind").args(flags).arg(&**example).args(arguments));
+    }
+}
+
+#[test]
+fn full_precision_holds_its_ulp_bound() {
+    let accuracy = compile("tests/c/accuracy.c", "accuracy", &["-llipv"]);
+    print!("{}", succeed(program(&accuracy).arg(if is_emulated() { "3000" } else { "40000" })));
+}
+
+#[test]
+#[ignore = "needs 9 GB of memory"]
+fn more_than_2_to_the_31_elements() {
+    assert_eq!(succeed(&mut program(&compile("tests/c/huge.c", "huge", &["-ldl"]))), "ok\n");
+}
+
+mod host {
+    use super::*;
+
+    static HOST: LazyLock<PathBuf> =
+        LazyLock::new(|| compile("tests/c/host.c", "host", &["-ldl", "-rdynamic"]));
+
+    macro_rules! conditions {
+        ($($name:ident),*) => {$(
+            #[test]
+            fn $name() {
+                let output = program(&HOST).arg(stringify!($name)).output().unwrap();
+                assert!(output.status.success() && output.stdout.is_empty() && output.stderr.is_empty(), "{output:?}");
+            }
+        )*};
+    }
+
+    conditions!(thread_count, allocation, no_memory, no_threads, fork, fork_during_call, dlclose);
+    conditions!(many_threads, small_stack, traps, flush_to_zero, rounding);
+}

@@ -1,0 +1,166 @@
+//! The loss's gradients, and its accuracy where the textbook forms fail.
+
+use crate::properties::{assert_near_reference, storage_error};
+use crate::support::case::{Call, Case};
+use crate::support::memory::Host;
+use crate::support::random::{Random, random_case};
+use crate::support::{Schedule, in_every_setting};
+use lipv::*;
+
+fn in_singles(values: Vec<f64>) -> Vec<f64> {
+    values.into_iter().map(|value| f64::from(value as f32)).collect()
+}
+
+/// Each sample is one element, so one call differences them all.
+#[test]
+fn gradients_agree_with_finite_differences_for_every_option() {
+    let (r, t) = (&mut Random::new(1), [0, 0, 0, 10, 505, 989].repeat(20));
+    let x0: Vec<_> = t.iter().map(|_| r.pick(&[-1.0, 1.0, 0.2, -0.6, 0.99])).collect();
+    let base = Case::new(Call::Loss, Schedule::cosine(1000).respace("100"), t.clone(), t.len(), 1)
+        .with([
+            ("x0", x0.clone()),
+            ("noise", r.values(t.len(), 2.0)),
+            ("v", r.values(t.len(), 2.0)),
+            ("weights", r.values(t.len(), 2.0)),
+        ]);
+    for options in 0..3 * 3 * 2 * 2 * 2 {
+        let mut case = base.clone();
+        (case.prediction, case.variance) = (options % 3, options / 3 % 3);
+        (case.data, case.objective, case.clip) =
+            (1 + options / 9 % 2, options / 18 % 2, f64::from(options / 36));
+        let model = match case.prediction {
+            LIPV_PREDICTION_SAMPLE => x0.iter().map(|x0| x0 + r.between(-0.02, 0.02)).collect(),
+            _ => r.values(t.len(), 2.0),
+        };
+        let case = case.with([("model", model)]);
+        let results = case.run(&Host);
+        assert_eq!(results.contains_key("grad_v"), case.variance == LIPV_VARIANCE_LEARNED_RANGE);
+
+        // The hybrid objective's bound treats the mean as a constant.
+        let of_mean = if case.objective == LIPV_OBJECTIVE_HYBRID { "mse" } else { "loss" };
+        for (input, output, gradient) in [("model", of_mean, "grad"), ("v", "loss", "grad_v")] {
+            let Some(gradient) = results.get(gradient) else { continue };
+            let [up, down] = [1e-7, -1e-7].map(|shift| {
+                let moved = case.inputs[input].iter().map(|value| value + shift).collect();
+                case.clone().with([(input, moved)]).run(&Host)[output].clone()
+            });
+            for (i, gradient) in gradient.iter().enumerate() {
+                let expected = (up[i] - down[i]) / 2e-7 * case.inputs["weights"][i];
+                let bound = 1e-6 * expected.abs() + 2e-8 * (1.0 + up[i].abs());
+                assert!(
+                    (gradient - expected).abs() <= bound,
+                    "{input}[{i}]: {gradient} is not {expected}: {case}"
+                );
+            }
+        }
+    }
+}
+
+fn random_losses(seeds: std::ops::Range<u64>) -> impl Iterator<Item = Case> {
+    let cases =
+        seeds.map(|seed| random_case(seed, usize::MAX)).filter(|case| case.call == Call::Loss);
+    cases.map(|case| Case { wanted: vec!["grad"], ..case })
+}
+
+#[test]
+fn the_bound_adds_exactly_nothing_to_the_hybrid_gradient_of_the_mean() {
+    for case in random_losses(0..300).filter(|case| case.objective == LIPV_OBJECTIVE_HYBRID) {
+        let [none, heavy] =
+            [0.0, 1e6].map(|weight| Case { vb_weight: Some(weight), ..case.clone() }.run(&Host));
+        assert_eq!(none["grad"], heavy["grad"], "{case}");
+    }
+}
+
+#[test]
+fn narrow_gradients_stay_close_to_f64() {
+    // At the edge of clipping a rounding decides between a gradient and none.
+    for case in random_losses(300..2000).filter(|case| case.clip == 0.0 && case.size > 8) {
+        let exact = case.in_dtype(LIPV_F64).run(&Host);
+        for (name, values) in case.run(&Host) {
+            for (values, exact) in values.chunks(case.size).zip(exact[name].chunks(case.size)) {
+                let largest = exact.iter().fold(0.0, |largest, value| value.abs().max(largest));
+                for (value, &exact) in values.iter().zip(exact) {
+                    let overflows = case.model_dtype == LIPV_F16 && exact.abs() > 65519.0;
+                    let bound = 1e-4 * largest + storage_error(case.model_dtype, exact) + 1e-30;
+                    assert!(
+                        overflows || (value - exact).abs() <= bound,
+                        "{name}: {value} is not {exact}: {case}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// f32 and f64 results of one element to a sample, for a network that misses x0 by `misses`.
+fn both_precisions(t: i64, misses: &[f64], v: Vec<f64>, data: i32) -> [Vec<[f64; 2]>; 2] {
+    let count = misses.len();
+    let mut case = Case::new(Call::Loss, Schedule::linear(1000), vec![t], count, 1).with([
+        ("x0", vec![0.0; count]),
+        ("noise", vec![0.0; count]),
+        ("model", in_singles(misses.into())),
+        ("v", in_singles(v)),
+    ]);
+    (case.prediction, case.data) = (LIPV_PREDICTION_SAMPLE, data);
+    [LIPV_F32, LIPV_F64].map(|dtype| {
+        let results = case.in_dtype(dtype).run(&Host);
+        results["vb"].iter().zip(&results["grad_v"]).map(|(&vb, &grad)| [vb, grad]).collect()
+    })
+}
+
+#[test]
+fn the_kl_keeps_its_digits_at_tiny_gaps() {
+    let v = Random::new(2).values(200, 3.0);
+    let gap = Schedule::linear(1000).at(999).gap;
+    let [single, double] = both_precisions(999, &[0.0; 200], v.clone(), LIPV_DATA_PIXELS);
+    for ((single, double), v) in single.iter().zip(double).zip(in_singles(v)) {
+        let u = (v + 1.0) / 2.0 * gap;
+        let series = (u * u / 2.0 - u * u * u / 6.0) / 2.0 / std::f64::consts::LN_2;
+        assert!((double[0] / series - 1.0).abs() < 1e-11, "{double:?} is not {series}");
+        assert!(
+            (0..2).all(|i| (single[i] / double[i] - 1.0).abs() < 1e-6),
+            "{single:?} is not {double:?}"
+        );
+    }
+}
+
+#[test]
+fn the_decoder_keeps_its_tails() {
+    let misses: Vec<_> = (-700..=700).map(|step| f64::from(step) * 1e-4).collect();
+    let [single, double] = both_precisions(0, &misses, vec![0.0; misses.len()], LIPV_DATA_PIXELS);
+    let floor = -1e-12f64.log2();
+    assert!(double.iter().filter(|[vb, _]| (30.0..floor - 0.01).contains(vb)).count() > 50);
+    assert!((double[0][0] - floor).abs() < 1e-12 && double[0][1] == 0.0);
+    for (single, double) in single.iter().zip(double) {
+        assert!((single[0] / double[0] - 1.0).abs() < 1e-6, "{single:?} is not {double:?}");
+    }
+}
+
+#[test]
+fn a_runaway_v_never_gives_nan() {
+    let v = [-3e38, -1e10, -1e4, -500.0, 500.0, 1e4, 1e10, 1e30];
+    for (t, data, miss) in
+        [0, 1, 999].into_iter().flat_map(|t| [(t, 1, 0.0), (t, 1, 0.5), (t, 2, 0.0), (t, 2, 0.5)])
+    {
+        for results in both_precisions(t, &[miss; 8], v.into(), data) {
+            assert!(
+                !results.as_flattened().iter().any(|value| value.is_nan()),
+                "{t}, {data}, {miss}: {results:?}"
+            );
+            assert!(t != 1 || results[1] == [f64::INFINITY, f64::NEG_INFINITY]);
+        }
+    }
+}
+
+#[test]
+fn sums_of_millions_are_accurate_and_the_same_on_any_threads() {
+    let (r, size) = (&mut Random::new(3), 4_500_001);
+    let inputs = ["x0", "noise", "model", "v"].map(|name| (name, in_singles(r.values(size, 1.0))));
+    let mut case = Case::new(Call::Loss, Schedule::linear(1000), vec![300], 1, size)
+        .with(inputs)
+        .in_dtype(LIPV_F32);
+    case.wanted = vec!["loss", "mse", "vb"];
+    assert_near_reference(&case);
+    let expected = case.run(&Host);
+    in_every_setting(|setting| assert_eq!(case.run(&Host), expected, "{setting}"));
+}

@@ -1,0 +1,93 @@
+//! The statistics of the generated noise. Each limit is about five standard errors.
+
+use crate::support::Schedule;
+use crate::support::case::{Call, Case};
+use crate::support::memory::Host;
+use lipv::*;
+
+pub fn starting_noise(seed: u64, first_sample: u64, batch: usize, size: usize) -> Vec<f64> {
+    let case = Case::new(Call::Normal, Schedule::linear(20), vec![0], batch, size);
+    Case { seed: Some(seed), first_sample, ..case }
+        .in_dtype(LIPV_F32)
+        .run(&Host)
+        .remove("normal")
+        .unwrap()
+}
+
+/// The noise that a step adds, from inputs that make the mean 0.
+pub fn step_noise(seed: u64, t: i64, size: usize) -> Vec<f64> {
+    let zeros = ["x", "model", "v"].map(|name| (name, vec![0.0; size]));
+    let case = Case::new(Call::Step, Schedule::linear(1000), vec![t], 1, size).with(zeros);
+    let results = Case { seed: Some(seed), ..case }.run(&Host);
+    let deviation = (results["log_variance"][0] / 2.0).exp();
+    results["x_prev"].iter().map(|x| f64::from((x / deviation) as f32)).collect()
+}
+
+unsafe extern "C" {
+    safe fn erfc(x: f64) -> f64;
+}
+
+fn above(z: f64) -> f64 {
+    erfc(z / 2f64.sqrt()) / 2.0
+}
+
+#[test]
+fn moments_tails_and_distribution_are_normal() {
+    let mut values = starting_noise(1, 0, 4, 2_500_000);
+    let count = values.len() as f64;
+    for (power, moment, variance) in
+        [(1, 0.0, 1.0), (2, 1.0, 2.0), (3, 0.0, 15.0), (4, 3.0, 96.0), (6, 15.0, 10170.0)]
+    {
+        let mean = values.iter().map(|z| z.powi(power)).sum::<f64>() / count;
+        assert!(
+            (mean - moment).abs() < 5.0 * (variance / count).sqrt(),
+            "moment {power} is {mean}"
+        );
+    }
+    for (limit, sign) in [3.0, 4.0, 4.5].into_iter().flat_map(|limit| [(limit, 1.0), (limit, -1.0)])
+    {
+        let (seen, expected) =
+            (values.iter().filter(|&z| z * sign > limit).count(), count * above(limit));
+        assert!(
+            (seen as f64 - expected).abs() < 5.0 * expected.sqrt(),
+            "{seen} beyond {}",
+            sign * limit
+        );
+    }
+    assert!(values.iter().all(|z| z.abs() <= 6.67));
+
+    values.sort_unstable_by(f64::total_cmp);
+    let distance = |(rank, z): (usize, &f64)| (above(-z) - rank as f64 / count).abs();
+    let kolmogorov = values.iter().enumerate().map(distance).fold(0.0, f64::max) * count.sqrt();
+    assert!(kolmogorov < 2.5, "{kolmogorov}");
+}
+
+#[test]
+fn streams_are_uncorrelated() {
+    let size = 200_000;
+    let shifted = |by: usize| starting_noise(7, 0, 1, size + by)[by..].to_vec();
+    let streams = [
+        shifted(0),
+        shifted(1),
+        shifted(2),
+        shifted(4),
+        starting_noise(8, 0, 1, size),
+        starting_noise(7 + (1 << 32), 0, 1, size),
+        starting_noise(7, 1, 1, size),
+        starting_noise(7, 1 << 32, 1, size),
+        step_noise(7, 1, size),
+        step_noise(7, 2, size),
+        step_noise(8, 1, size),
+    ];
+    for (index, a) in streams.iter().enumerate() {
+        for (other, b) in streams[..index].iter().enumerate() {
+            let pairs = || a.iter().zip(b);
+            let linear: f64 = pairs().map(|(a, b)| a * b).sum();
+            let of_squares: f64 = pairs().map(|(a, b)| (a * a - 1.0) * (b * b - 1.0) / 2.0).sum();
+            assert!(
+                linear.abs().max(of_squares.abs()) < 5.0 * (size as f64).sqrt(),
+                "{index} and {other}"
+            );
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Buffers that notice an access out of bounds, and the encoding of their elements.
+
+use half::{bf16, f16};
+use lipv::*;
+use std::ffi::c_void;
+
+pub fn element_size(dtype: i32) -> usize {
+    match dtype {
+        LIPV_F64 => 8,
+        LIPV_F32 => 4,
+        _ => 2,
+    }
+}
+
+pub fn encode(values: &[f64], dtype: i32) -> Vec<u8> {
+    let values = values.iter();
+    match dtype {
+        LIPV_F64 => values.flat_map(|x| x.to_ne_bytes()).collect(),
+        LIPV_F32 => values.flat_map(|&x| (x as f32).to_ne_bytes()).collect(),
+        LIPV_F16 => values.flat_map(|&x| f16::from_f32(x as f32).to_ne_bytes()).collect(),
+        _ => values.flat_map(|&x| bf16::from_f32(x as f32).to_ne_bytes()).collect(),
+    }
+}
+
+pub fn decode(bytes: &[u8], dtype: i32) -> Vec<f64> {
+    let element = |bytes: &[u8]| match dtype {
+        LIPV_F64 => f64::from_ne_bytes(bytes.try_into().unwrap()),
+        LIPV_F32 => f32::from_ne_bytes(bytes.try_into().unwrap()).into(),
+        LIPV_F16 => f16::from_ne_bytes(bytes.try_into().unwrap()).into(),
+        _ => bf16::from_ne_bytes(bytes.try_into().unwrap()).into(),
+    };
+    bytes.chunks(element_size(dtype)).map(element).collect()
+}
+
+pub trait Buffer {
+    fn pointer(&self) -> *mut c_void;
+    fn read(&self) -> Vec<u8>;
+}
+
+/// Where the buffers of a call are.
+pub trait Device {
+    /// The `device` and `stream` fields.
+    fn fields(&self) -> (i32, *mut c_void);
+    /// A copy of `bytes`. `skew` is a small multiple of the element size, to vary the alignment.
+    fn buffer(&self, bytes: &[u8], skew: usize) -> Box<dyn Buffer>;
+}
+
+pub struct Host;
+
+impl Device for Host {
+    fn fields(&self) -> (i32, *mut c_void) {
+        (LIPV_DEVICE_CPU, std::ptr::null_mut())
+    }
+
+    fn buffer(&self, bytes: &[u8], skew: usize) -> Box<dyn Buffer> {
+        Box::new(Guarded::new(bytes, skew))
+    }
+}
+
+/// Ends `skew` bytes before an unmapped page, among canaries.
+pub struct Guarded {
+    pages: &'static mut [u8],
+    range: std::ops::Range<usize>,
+}
+
+const CANARY: u8 = 0xA5;
+
+fn page_size() -> usize {
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+impl Guarded {
+    pub fn new(bytes: &[u8], skew: usize) -> Self {
+        let (page, flags) = (page_size(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let length = (bytes.len() + skew).next_multiple_of(page);
+        let pages = unsafe {
+            let start =
+                libc::mmap(std::ptr::null_mut(), length + 2 * page, 0, flags, -1, 0).add(page);
+            assert_eq!(libc::mprotect(start, length, libc::PROT_READ | libc::PROT_WRITE), 0);
+            std::slice::from_raw_parts_mut(start.cast(), length)
+        };
+        let range = length - skew - bytes.len()..length - skew;
+        pages.fill(CANARY);
+        pages[range.clone()].copy_from_slice(bytes);
+        Self { pages, range }
+    }
+}
+
+impl Buffer for Guarded {
+    fn pointer(&self) -> *mut c_void {
+        self.pages[self.range.start..].as_ptr().cast_mut().cast()
+    }
+
+    fn read(&self) -> Vec<u8> {
+        let mut outside =
+            self.pages[..self.range.start].iter().chain(&self.pages[self.range.end..]);
+        assert!(outside.all(|&byte| byte == CANARY), "a write went outside its buffer");
+        self.pages[self.range.clone()].to_vec()
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        let page = page_size();
+        unsafe {
+            libc::munmap(self.pages.as_mut_ptr().sub(page).cast(), self.pages.len() + 2 * page)
+        };
+    }
+}

@@ -1,0 +1,131 @@
+// Calls every entry point, on buffers that end at an unmapped page, and hashes all the results.
+// It does no floating-point arithmetic of its own, so it runs under any settings.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <lipv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define REQUIRE(condition) \
+    ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(1)))
+
+// The library is loaded by hand, so that it can be closed.
+static void *library;
+#define LIPV(name) ((__typeof__(&lipv_##name))dlsym(library, "lipv_" #name))
+
+static inline void open_library(void) { REQUIRE(library = dlopen("liblipv.so", RTLD_NOW)); }
+
+// SMALL is odd, for partial vectors. LARGE is enough for every call to use threads.
+enum { SMALL = 3 * 67, LARGE = 3 * 170001, BATCH = 2 };
+
+static inline uint64_t mix(uint64_t hash, const void *data, size_t bytes) {
+    for (size_t i = 0; i + 4 <= bytes; i += 4) {
+        uint32_t word;
+        memcpy(&word, (const char *)data + i, 4);
+        hash = (hash ^ word) * 0x100000001b3;
+    }
+    return hash;
+}
+
+static inline size_t whole_pages(size_t bytes) { return (bytes / getpagesize() + 1) * getpagesize(); }
+
+static inline void *guarded(size_t bytes) {
+    size_t usable = whole_pages(bytes);
+    char *pages = mmap(NULL, usable + getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(pages != MAP_FAILED && mprotect(pages, usable, PROT_READ | PROT_WRITE) == 0);
+    return pages + usable - bytes;
+}
+
+static inline void release(void *buffer, size_t bytes) {
+    munmap((char *)buffer + bytes - whole_pages(bytes), whole_pages(bytes) + getpagesize());
+}
+
+static inline uint64_t schedule_calls(void) {
+    static const double betas[] = {1e-310, 0.2, 0.3, 1}, not_a_number = __builtin_nan("");
+    static const int64_t kept[] = {0, 3};
+    lipv_schedule *made[9];
+    REQUIRE(!LIPV(schedule_from_betas)(betas, 4, &made[0]));
+    REQUIRE(!LIPV(schedule_linear)(30, 0, 0, &made[1]));
+    REQUIRE(!LIPV(schedule_scaled_linear)(30, 0.00085, 0.012, &made[2]));
+    REQUIRE(!LIPV(schedule_sigmoid)(30, 1e-4, 0.02, &made[3]));
+    REQUIRE(!LIPV(schedule_cosine)(30, &made[4]));
+    REQUIRE(!LIPV(schedule_with_zero_terminal_snr)(made[2], &made[5]));
+    REQUIRE(!LIPV(schedule_respace)(made[1], "4,3", &made[6]));
+    REQUIRE(!LIPV(schedule_respace_n)(made[4], 7, LIPV_SPACING_TRAILING, 0, &made[7]));
+    REQUIRE(!LIPV(schedule_keep)(made[0], kept, 2, &made[8]));
+    REQUIRE(LIPV(schedule_linear)(30, not_a_number, 0, &made[0]) == LIPV_ERROR_RANGE);
+    REQUIRE(LIPV(variance_f64)(NULL, 0, 0.1, not_a_number, 0.5, NULL) == LIPV_ERROR_RANGE);
+    REQUIRE(strstr(LIPV(last_error)(), "NaN") && LIPV(version)() && LIPV(status_string)(2));
+    REQUIRE(LIPV(num_threads)() > 0 && LIPV(simd_level)() > 0 && !LIPV(set_simd_level)(LIPV_SIMD_BEST));
+
+    uint64_t hash = 0;
+    for (int i = 0; i < 9; i++) {
+        int64_t timesteps[30];
+        REQUIRE(!LIPV(schedule_timesteps)(made[i], timesteps, 30));
+        for (size_t j = 0; j < LIPV(schedule_length)(made[i]); j++) {
+            lipv_coefficients step = {.struct_size = sizeof step};
+            REQUIRE(!LIPV(schedule_at)(made[i], timesteps[j], &step));
+            hash = mix(hash, &step, sizeof step);
+        }
+        LIPV(schedule_free)(made[i]);
+    }
+    return hash;
+}
+
+// Only thresholding needs memory of its own, so it can be left out.
+static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, int32_t dtype, int thresholds) {
+    static const double doubles[] = {1e-310, 1e300, -1e300, __builtin_nan(""), -72000};
+    static const float floats[] = {1e-40f, 1e38f, -1e38f, __builtin_nanf(""), -9000};
+    static const int64_t t[BATCH] = {0, 500};
+    size_t n = BATCH * size, each = dtype == LIPV_F64 ? 8 : dtype == LIPV_F32 ? 4 : 2, bytes = n * each;
+    void *model = guarded(2 * bytes), *grad = guarded(2 * bytes), *x = guarded(bytes), *out = guarded(bytes);
+    double means[BATCH] = {0};
+    uint64_t hash = 0;
+
+#define SHAPE(type) .struct_size = sizeof(type), .batch = BATCH, .dtype = dtype
+#define HASH(status, buffer, length) (REQUIRE(status == LIPV_OK), hash = mix(hash, buffer, length))
+    HASH(LIPV(normal)(&(lipv_normal_args){SHAPE(lipv_normal_args), .sample_size = 2 * size, .out = model}), model, 2 * bytes);
+    HASH(LIPV(normal)(&(lipv_normal_args){SHAPE(lipv_normal_args), .sample_size = size, .seed = 1, .out = x}), x, bytes);
+    if (dtype == LIPV_F64) {
+        memcpy(x, doubles, sizeof doubles);
+        HASH(LIPV(learned_variance)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
+        HASH(LIPV(variance_f64)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
+    } else if (dtype == LIPV_F32) {
+        memcpy(x, floats, sizeof floats);
+        HASH(LIPV(variance_f32)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
+    }
+    lipv_variance_at_args variance = {SHAPE(lipv_variance_at_args), .sample_size = size, .t_per_sample = t, .v = x, .variance = out};
+    HASH(LIPV(variance_at)(schedule, &variance), out, bytes);
+    lipv_step_args step = {SHAPE(lipv_step_args), .sample_size = size, .t_per_sample = t, .model_output = model,
+                           .x = x, .x_prev = out, .seed = 3, .temperature = 0.7};
+    HASH(LIPV(step)(schedule, &step), out, bytes);
+    step.threshold_quantile = 0.9, step.threshold_max = 3;
+    if (thresholds) HASH(LIPV(step)(schedule, &step), out, bytes);
+    lipv_add_noise_args noising = {SHAPE(lipv_add_noise_args), .sample_size = size, .t = 9, .x0 = x, .noise = out, .x_t = out};
+    HASH(LIPV(add_noise)(schedule, &noising), out, bytes);
+    lipv_loss_args loss = {SHAPE(lipv_loss_args), .sample_size = size, .t_per_sample = t, .model_output = model,
+                           .layout = LIPV_CHANNELS_LAST, .channels = 3, .x0 = x, .noise = out,
+                           .data = LIPV_DATA_PIXELS, .loss = means, .grad = grad};
+    HASH(LIPV(loss)(schedule, &loss), grad, 2 * bytes);
+    HASH(LIPV_OK, means, sizeof means);
+    lipv_prior_bpd_args prior = {SHAPE(lipv_prior_bpd_args), .sample_size = size, .x0 = x, .out = means};
+    HASH(LIPV(prior_bpd)(schedule, &prior), means, sizeof means);
+
+    release(model, 2 * bytes), release(grad, 2 * bytes), release(x, bytes), release(out, bytes);
+    return hash;
+}
+
+static inline lipv_schedule *usual_schedule(void) {
+    lipv_schedule *schedule;
+    REQUIRE(!LIPV(schedule_cosine)(1000, &schedule));
+    return schedule;
+}
+
+static inline uint64_t every_call(const lipv_schedule *schedule) {
+    uint64_t hash = schedule_calls() + array_calls(schedule, LARGE, LIPV_F32, 1);
+    for (int32_t dtype = LIPV_F32; dtype <= LIPV_BF16; dtype++) hash = hash * 31 + array_calls(schedule, SMALL, dtype, 1);
+    return hash;
+}

@@ -1,0 +1,181 @@
+// Runs every call under one of the conditions that a host may impose, named by the argument.
+#include "every_call.h"
+
+#include <errno.h>
+#include <fenv.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/wait.h>
+
+static lipv_schedule *schedule;
+static uint64_t expected;
+static atomic_int allocations, refuse_threads, refuse_memory, stop;
+static atomic_size_t allocated_bytes;
+
+// The library's own calls of these come here.
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
+static int count(size_t bytes) {
+    allocations++;
+    allocated_bytes += bytes;
+    return !(refuse_memory && bytes > 100000);
+}
+void *malloc(size_t bytes) { return count(bytes) ? __libc_malloc(bytes) : NULL; }
+void *calloc(size_t n, size_t bytes) { return count(n * bytes) ? __libc_calloc(n, bytes) : NULL; }
+void *realloc(void *old, size_t bytes) { return count(bytes) ? __libc_realloc(old, bytes) : NULL; }
+int posix_memalign(void **out, size_t alignment, size_t bytes) {
+    return count(bytes) && (*out = __libc_memalign(alignment, bytes)) ? 0 : ENOMEM;
+}
+
+static atomic_int threads_started;
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
+    threads_started++;
+    __typeof__(&pthread_create) real = dlsym(RTLD_NEXT, "pthread_create");
+    return refuse_threads ? EAGAIN : real(thread, attributes, run, argument);
+}
+
+static void *check_all(void *unused) {
+    REQUIRE(every_call(schedule) == expected);
+    return unused;
+}
+
+static void *check_until_stopped(void *unused) {
+    while (!stop) check_all(NULL);
+    return unused;
+}
+
+static void *change_thread_count(void *unused) {
+    for (int i = 0; !stop; i++) REQUIRE(!LIPV(set_num_threads)(i % 5)), usleep(500);
+    return unused;
+}
+
+static void check_in_child(void) {
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(300);
+        int before = threads_started;
+        REQUIRE(!LIPV(set_num_threads)(3));
+        check_all(NULL);
+        _exit(threads_started == before);
+    }
+    REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+}
+
+#ifdef __x86_64__
+static uint64_t settings(void) { return __builtin_ia32_stmxcsr() & ~0x3F; }
+static void flush_denormals(void) { __builtin_ia32_ldmxcsr(settings() | 0x8040); }
+#else
+static uint64_t settings(void) { return __builtin_aarch64_get_fpcr(); }
+static void flush_denormals(void) { __builtin_aarch64_set_fpcr(settings() | 1 << 24); }
+#endif
+
+// The pool is started under the host's settings too.
+static void check_under_settings(void) {
+    uint64_t before = settings();
+    schedule = usual_schedule();
+    check_all(NULL);
+    REQUIRE(settings() == before);
+}
+
+static int threads_from(const char *lipv, const char *omp) {
+    lipv ? setenv("LIPV_NUM_THREADS", lipv, 1) : unsetenv("LIPV_NUM_THREADS");
+    omp ? setenv("OMP_NUM_THREADS", omp, 1) : unsetenv("OMP_NUM_THREADS");
+    REQUIRE(!LIPV(set_num_threads)(0));
+    return LIPV(num_threads)();
+}
+
+#define WHEN(name) else if (strcmp(argv[1], name) == 0)
+
+int main(int argc, char **argv) {
+    pthread_t threads[5];
+    open_library();
+    schedule = usual_schedule();
+    setenv("LIPV_NUM_THREADS", "1", 1);
+    expected = every_call(schedule);
+    REQUIRE(threads_started == 0 && !LIPV(set_num_threads)(4));
+
+    if (argc != 2) return 2;
+    WHEN("thread_count") {
+        cpu_set_t cores;
+        REQUIRE(sched_getaffinity(0, sizeof cores, &cores) == 0);
+        array_calls(schedule, SMALL, LIPV_F32, 1);
+        REQUIRE(threads_started == 0);
+        check_all(NULL);
+        REQUIRE(threads_started == 3 && LIPV(num_threads)() == 4);
+        REQUIRE(threads_from(" 7 ", "5") == 7 && threads_from(NULL, "5,2") == 5 && threads_from("", "6") == 6);
+        REQUIRE(threads_from(NULL, NULL) <= CPU_COUNT(&cores) && threads_from("many", "0") == threads_from(NULL, NULL));
+    }
+    WHEN("allocation") {
+        check_all(NULL);
+        size_t before = allocated_bytes;
+        array_calls(schedule, LARGE, LIPV_F64, 0);
+        REQUIRE(allocated_bytes - before < 50000);
+        REQUIRE(!LIPV(set_num_threads)(1));
+        sleep(1);
+        before = allocations;
+        for (int32_t dtype = LIPV_F32; dtype <= LIPV_BF16; dtype++) array_calls(schedule, LARGE, dtype, 0);
+        REQUIRE((size_t)allocations == before);
+    }
+    WHEN("no_memory") {
+        static float x[LARGE], output[2 * LARGE] = {1};
+        refuse_memory = 1;
+        REQUIRE(LIPV(schedule_cosine)(LIPV_MAX_STEPS, &schedule) == LIPV_ERROR_MEMORY);
+        lipv_step_args step = {.struct_size = sizeof step, .batch = 1, .sample_size = LARGE, .model_output = output,
+                               .x = x, .x0 = x, .threshold_quantile = 0.9, .threshold_max = 2};
+        REQUIRE(LIPV(step)(schedule, &step) == LIPV_ERROR_MEMORY && x[0] == 0);
+    }
+    WHEN("no_threads") {
+        refuse_threads = 1;
+        check_all(NULL);
+        REQUIRE(threads_started > 0);
+    }
+    WHEN("fork") {
+        check_all(NULL);
+        check_in_child();
+        check_all(NULL);
+    }
+    WHEN("fork_during_call") {
+        REQUIRE(!pthread_create(&threads[0], NULL, check_until_stopped, NULL));
+        REQUIRE(!pthread_create(&threads[1], NULL, change_thread_count, NULL));
+        for (int i = 0; i < 20; i++) check_in_child();
+        stop = 1;
+        for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+    }
+    WHEN("dlclose") {
+        for (int i = 0; i < 3; i++) {
+            check_all(NULL);
+            LIPV(schedule_free)(schedule);
+            REQUIRE(dlclose(library) == 0);
+            usleep(20000);
+            open_library();
+            schedule = usual_schedule();
+        }
+    }
+    WHEN("many_threads") {
+        REQUIRE(!pthread_create(&threads[4], NULL, change_thread_count, NULL));
+        for (int i = 0; i < 4; i++) REQUIRE(!pthread_create(&threads[i], NULL, check_until_stopped, NULL));
+        sleep(2);
+        stop = 1;
+        for (int i = 0; i < 5; i++) pthread_join(threads[i], NULL);
+    }
+    WHEN("small_stack") {
+        pthread_attr_t attributes;
+        REQUIRE(!pthread_attr_init(&attributes) && !pthread_attr_setstacksize(&attributes, 128 << 10));
+        REQUIRE(!pthread_create(&threads[0], &attributes, check_all, NULL) && !pthread_join(threads[0], NULL));
+    }
+    WHEN("traps") {
+        // Most Arm processors have no traps, and refuse this.
+        feenableexcept(FE_ALL_EXCEPT);
+        check_under_settings();
+    }
+    WHEN("flush_to_zero") {
+        flush_denormals();
+        check_under_settings();
+    }
+    WHEN("rounding") {
+        int modes[] = {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
+        for (int i = 0; i < 3; i++) REQUIRE(!fesetround(modes[i])), check_under_settings();
+    }
+    else return 2;
+    return 0;
+}
