@@ -1,0 +1,102 @@
+# make run     build, then print some variances (ARGS="beta_t alpha_bar_t alpha_bar_prev v...")
+# make test    run every test that this machine has the tools for
+# make install (PREFIX, DESTDIR, LIBDIR)
+# make bench   time everything beside its peers
+
+PREFIX ?= /usr/local
+LIBDIR ?= lib
+CARGO ?= cargo
+PYTHON ?= python3
+CFLAGS ?= -O2
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+MAJOR := $(firstword $(subst ., ,$(VERSION)))
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+VENV ?= build/venv
+LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,'$$ORIGIN'
+
+.PHONY: library run header install test lint bench bench-c bench-python gpu-binaries pictures clean
+
+library: build/liblipv.so
+
+$(RELEASE)/liblipv.so: Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
+	$(CARGO) build --release --locked
+	@touch $@
+
+build/liblipv.so: $(RELEASE)/liblipv.so
+	@mkdir -p build
+	@install -m 755 $< $@.$(MAJOR)
+	@ln -sf liblipv.so.$(MAJOR) $@
+
+build/%: examples/%.c build/liblipv.so
+	$(CC) $(CFLAGS) $< -o $@ $(LINK)
+
+run: build/variance
+	@build/variance $(ARGS)
+
+header:
+	@touch build.rs
+	LIPV_HEADER=include/lipv.h $(CARGO) check --locked
+
+ROOT = $(DESTDIR)$(PREFIX)
+# The way from the libraries back up to the prefix, so that the installed tree can be moved.
+UP = $(shell echo '$(LIBDIR)' | sed 's|[^/][^/]*|..|g')
+FILL = sed -e 's|@VERSION@|$(VERSION)|g; s|@MAJOR@|$(MAJOR)|g; s|@UP@|$(UP)|g'
+
+install: $(RELEASE)/liblipv.so
+	@case '$(LIBDIR)' in /*) echo 'LIBDIR must be relative to PREFIX, such as lib64' >&2; exit 1;; esac
+	install -d "$(ROOT)/include" "$(ROOT)/$(LIBDIR)/pkgconfig" "$(ROOT)/$(LIBDIR)/cmake/lipv"
+	install -m 644 include/lipv.h include/lipv.f90 "$(ROOT)/include"
+	install -m 644 $(RELEASE)/liblipv.a "$(ROOT)/$(LIBDIR)"
+	install -m 755 $(RELEASE)/liblipv.so "$(ROOT)/$(LIBDIR)/liblipv.so.$(VERSION)"
+	ln -sf liblipv.so.$(VERSION) "$(ROOT)/$(LIBDIR)/liblipv.so.$(MAJOR)"
+	ln -sf liblipv.so.$(MAJOR) "$(ROOT)/$(LIBDIR)/liblipv.so"
+	$(FILL) packaging/lipv.pc.in > "$(ROOT)/$(LIBDIR)/pkgconfig/lipv.pc"
+	$(FILL) packaging/lipvConfig.cmake.in > "$(ROOT)/$(LIBDIR)/cmake/lipv/lipvConfig.cmake"
+	$(FILL) packaging/lipvConfigVersion.cmake.in > "$(ROOT)/$(LIBDIR)/cmake/lipv/lipvConfigVersion.cmake"
+
+# A virtual environment with one of the dependency groups of pyproject.toml.
+$(VENV)/.%: pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet 'pip>=25.1'
+	$(VENV)/bin/pip install --quiet --group $*
+	@touch $@
+
+python/lipv/liblipv.so: $(RELEASE)/liblipv.so
+	install -m 755 $< $@
+
+test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
+	$(CARGO) test --release --locked
+	$(VENV)/bin/pytest
+
+lint: $(VENV)/.test
+	$(CARGO) fmt --check
+	$(CARGO) clippy --all-targets --locked -- -D warnings
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+
+# The peers get every advantage. They are only compiled this way: linking with -ffast-math would
+# switch the whole process to flushing denormals.
+PEER_FLAGS ?= -O3 -march=native -mprefer-vector-width=512 -ffast-math
+build/peers.o: benches/peers.c benches/peers.h
+	@mkdir -p build
+	$(CC) $(PEER_FLAGS) -c $< -o $@
+
+build/bench-%: benches/%.c benches/timing.h build/peers.o build/liblipv.so
+	$(CC) $(CFLAGS) -fopenmp $< build/peers.o -o $@ $(LINK) -lsleef
+
+bench:
+	$(MAKE) bench-c
+	$(MAKE) bench-python
+
+bench-c: build/bench-variance build/bench-batch
+	build/bench-variance
+	build/bench-batch
+
+bench-python: python/lipv/liblipv.so $(VENV)/.bench
+	PYTHONPATH=python $(VENV)/bin/python benches/python.py
+
+clean:
+	rm -rf build python/lipv/liblipv.so
+	$(CARGO) clean

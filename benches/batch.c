@@ -1,0 +1,117 @@
+// The calls over a batch, in each type and layout, beside a copy of the bytes that they move.
+#include "timing.h"
+
+typedef enum { STEP, SEEDED_STEP, LOSS, VARIANCE, NORMAL, ADD_NOISE, PRIOR } call;
+
+typedef struct {
+    const char *label;
+    int32_t dtype, model_dtype;
+    size_t channels, small_samples;
+    int guided, thresholded, first_step, unaligned;
+} variant;
+
+static lipv_schedule *schedule;
+
+// Nanoseconds for each element. A variant's `plain` is that of the first variant, or 0.
+static double row(call call, variant variant, size_t batch, size_t size, int threads, double plain) {
+    static const char *names[] = {"step, given noise", "step, own noise", "loss + gradient", "variance_at",
+                                  "normal", "add_noise", "prior_bpd"};
+    if (variant.small_samples) batch = batch * size / variant.small_samples, size = variant.small_samples;
+    size_t n = batch * size;
+    int32_t dtype = variant.dtype ? variant.dtype : LIPV_F32;
+    int32_t model_dtype = variant.model_dtype ? variant.model_dtype : dtype;
+    size_t bytes[] = {0, 4, 8, 2, 2}, each = bytes[dtype], model_each = bytes[model_dtype];
+    char *buffers[] = {normals(2 * n, model_dtype, 1), normals(2 * n, model_dtype, 2), normals(n, dtype, 3),
+                       normals(n, dtype, 4), normals(2 * n, dtype, 5), normals(batch, LIPV_F64, 6)};
+    size_t skip = variant.unaligned ? 4 : 0;
+    void *model = buffers[0] + skip, *uncond = buffers[1], *x = buffers[2] + 2 * skip;
+    void *noise = buffers[3] + 3 * skip, *out = buffers[4] + 5 * skip, *means = buffers[5];
+    int64_t *times = malloc(batch * sizeof *times);
+    for (size_t i = 0; i < batch; i++) times[i] = variant.first_step ? 0 : 1 + rand() % 999;
+    int own_t = variant.small_samples || call == LOSS;
+
+#define SHAPE(type) .struct_size = sizeof(type), .batch = batch, .sample_size = size, .dtype = dtype
+#define WHEN .t = own_t ? 0 : 500, .t_per_sample = own_t ? times : NULL
+#define NETWORK .model_output = model, .model_dtype = model_dtype, .channels = variant.channels, \
+                .layout = variant.channels ? LIPV_CHANNELS_LAST : LIPV_CHANNELS_FIRST
+    lipv_step_args step = {SHAPE(lipv_step_args), WHEN, NETWORK, .x = x, .x_prev = out,
+                           .noise = call == STEP ? noise : NULL, .seed = call == STEP ? 0 : 7};
+    if (variant.guided) step.uncond = uncond, step.guidance_scale = 4;
+    if (variant.thresholded) step.threshold_quantile = 0.95, step.threshold_max = 1.5;
+    lipv_loss_args loss = {SHAPE(lipv_loss_args), WHEN, NETWORK, .x0 = x, .noise = noise,
+                           .data = LIPV_DATA_PIXELS, .loss = means, .grad = out};
+    lipv_variance_at_args variance = {SHAPE(lipv_variance_at_args), WHEN, .v = x, .variance = out};
+    lipv_normal_args normal = {SHAPE(lipv_normal_args), .out = out};
+    lipv_add_noise_args add_noise = {SHAPE(lipv_add_noise_args), WHEN, .x0 = x, .noise = noise, .x_t = out};
+    lipv_prior_bpd_args prior = {SHAPE(lipv_prior_bpd_args), .x0 = x, .out = means};
+
+    check(lipv_set_num_threads(threads));
+    double time = TIME(4e6, check(call == LOSS        ? lipv_loss(schedule, &loss)
+                                  : call == VARIANCE  ? lipv_variance_at(schedule, &variance)
+                                  : call == NORMAL    ? lipv_normal(&normal)
+                                  : call == ADD_NOISE ? lipv_add_noise(schedule, &add_noise)
+                                  : call == PRIOR     ? lipv_prior_bpd(schedule, &prior)
+                                                      : lipv_step(schedule, &step)));
+
+    size_t of_x[] = {3, 2, 2, 2, 1, 3, 1}, of_model[] = {2, 2, 4, 0, 0, 0, 0};
+    size_t half_moved = n * (of_x[call] * each + (of_model[call] + variant.guided) * model_each) / 2;
+    char *from = memset(malloc(half_moved), 1, half_moved), *to = memset(malloc(half_moved), 1, half_moved);
+    double copied = TIME(2e6, copy(to, from, half_moved, half_moved > 200000 ? threads : 1));
+    rest();
+    printf("%-18s %-20s %7zu x %-7zu %3d | %9.2f %6.3f | %5.2fx", names[call], variant.label, batch, size,
+           threads, time / 1e3, time / n, time / copied);
+    plain ? printf(" %5.2fx\n", time / n / plain) : printf("\n");
+    fflush(stdout);
+    for (size_t i = 0; i < COUNT(buffers); i++) free(buffers[i]);
+    free(times), free(from), free(to);
+    return time / n;
+}
+
+int main(int argc, char **argv) {
+    int sections = argc > 1 ? atoi(argv[1]) : 9, cores = lipv_num_threads();
+    check(lipv_schedule_linear(1000, 0, 0, &schedule));
+    print_machine();
+    printf("%-18s %-20s %17s %3s | %9s %6s | %6s %6s\n", "call", "variant", "batch x size", "thr", "us",
+           "ns/el", "copy", "plain");
+
+    printf("-- target: the step's variants within 2x the plain time, thresholding and f64 apart\n");
+    variant plain = {.label = "plain"};
+    variant variants[] = {
+        {.label = "channels last, 3", .channels = 3},
+        {.label = "channels last, 4", .channels = 4},
+        {.label = "channels last, 16", .channels = 16},
+        {.label = "f16", .dtype = LIPV_F16},
+        {.label = "bf16", .dtype = LIPV_BF16},
+        {.label = "f16 network", .model_dtype = LIPV_F16},
+        {.label = "bf16 network, last 3", .model_dtype = LIPV_BF16, .channels = 3},
+        {.label = "own t, 16 elements", .small_samples = 16},
+        {.label = "own t, 2 elements", .small_samples = 2},
+        {.label = "unaligned", .unaligned = 1},
+        {.label = "f64", .dtype = LIPV_F64},
+        {.label = "guidance", .guided = 1},
+        {.label = "thresholding", .thresholded = 1},
+        {.label = "first step", .first_step = 1},
+    };
+    for (call call = STEP; call <= LOSS; call++) {
+        for (size_t size = 16384; size <= 49152; size *= 3) {
+            double base = row(call, plain, 4, size, cores, 0);
+            for (size_t i = 0; i < COUNT(variants); i++) {
+                variant next = variants[i];
+                if (call == LOSS ? next.guided || next.thresholded : next.first_step) continue;
+                // 4,096 small samples are as many elements as the smaller shape.
+                if (size == 49152 || next.small_samples == 16) row(call, next, 4, size, cores, base);
+            }
+        }
+    }
+    if (sections < 2) return 0;
+
+    printf("-- sizes, on one thread and on all\n");
+    size_t shapes[][2] = {{1, 16}, {1, 4096}, {3, 10007}, {5, 20011}, {4, 49152}, {16, 196608}, {163, 196611}};
+    for (call call = STEP; call <= PRIOR; call++) {
+        for (size_t i = 0; i < COUNT(shapes); i++) {
+            row(call, plain, shapes[i][0], shapes[i][1], 1, 0);
+            if (cores > 1 && i > 2) row(call, plain, shapes[i][0], shapes[i][1], cores, 0);
+        }
+    }
+    return 0;
+}

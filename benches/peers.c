@@ -1,0 +1,42 @@
+#include "peers.h"
+
+#include <immintrin.h>
+#include <math.h>
+#include <sleef.h>
+#include <string.h>
+
+#define LINE(type)                                                          \
+    double high = log(beta), low = log((1 - alpha_bar_prev) / (1 - alpha_bar) * beta); \
+    type a = (high - low) / 2, b = (high + low) / 2;                        \
+    const type *restrict v = input;                                         \
+    type *restrict out = output;
+
+#define GLIBC(name, type, scalar_exp)                                                           \
+    void name(const void *input, size_t n, double beta, double alpha_bar, double alpha_bar_prev, \
+              void *output) {                                                                   \
+        LINE(type)                                                                              \
+        for (size_t i = 0; i < n; i++) out[i] = scalar_exp(a * v[i] + b);                       \
+    }
+
+#define SLEEF(name, type, vector, vector_exp, scalar_exp)                                       \
+    void name(const void *input, size_t n, double beta, double alpha_bar, double alpha_bar_prev, \
+              void *output) {                                                                   \
+        LINE(type)                                                                              \
+        size_t i = 0, lanes = sizeof(vector) / sizeof(type);                                    \
+        for (vector x; i + lanes <= n; i += lanes) {                                            \
+            memcpy(&x, v + i, sizeof x);                                                        \
+            x = vector_exp(a * x + b);                                                          \
+            memcpy(out + i, &x, sizeof x);                                                      \
+        }                                                                                       \
+        for (; i < n; i++) out[i] = scalar_exp(a * v[i] + b);                                   \
+    }
+
+GLIBC(glibc_f32, float, expf)
+GLIBC(glibc_f64, double, exp)
+#ifdef __AVX512F__
+SLEEF(sleef_f32, float, __m512, Sleef_expf16_u10, expf)
+SLEEF(sleef_f64, double, __m512d, Sleef_expd8_u10, exp)
+#else
+SLEEF(sleef_f32, float, __m256, Sleef_expf8_u10avx2, expf)
+SLEEF(sleef_f64, double, __m256d, Sleef_expd4_u10avx2, exp)
+#endif
