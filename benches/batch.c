@@ -7,7 +7,7 @@ typedef struct {
     const char *label;
     int32_t dtype, model_dtype;
     size_t channels, small_samples;
-    int guided, thresholded, first_step, unaligned;
+    int own_t, guided, thresholded, first_step, wide_gap, unaligned;
 } variant;
 
 static lipv_schedule *schedule;
@@ -27,8 +27,8 @@ static double row(call call, variant variant, size_t batch, size_t size, int thr
     void *model = buffers[0] + skip, *uncond = buffers[1], *x = buffers[2] + 2 * skip;
     void *noise = buffers[3] + 3 * skip, *out = buffers[4] + 5 * skip, *means = buffers[5];
     int64_t *times = malloc(batch * sizeof *times);
-    for (size_t i = 0; i < batch; i++) times[i] = variant.first_step ? 0 : 1 + rand() % 999;
-    int own_t = variant.small_samples || call == LOSS;
+    for (size_t i = 0; i < batch; i++) times[i] = variant.first_step ? 0 : variant.wide_gap ? 1 : 1 + rand() % 999;
+    int own_t = variant.own_t || variant.wide_gap || call == LOSS;
 
 #define SHAPE(type) .struct_size = sizeof(type), .batch = batch, .sample_size = size, .dtype = dtype
 #define WHEN .t = own_t ? 0 : 500, .t_per_sample = own_t ? times : NULL
@@ -84,8 +84,11 @@ int main(int argc, char **argv) {
         {.label = "bf16", .dtype = LIPV_BF16},
         {.label = "f16 network", .model_dtype = LIPV_F16},
         {.label = "bf16 network, last 3", .model_dtype = LIPV_BF16, .channels = 3},
-        {.label = "own t, 16 elements", .small_samples = 16},
-        {.label = "own t, 2 elements", .small_samples = 2},
+        {.label = "own t, 16 elements", .small_samples = 16, .own_t = 1},
+        {.label = "own t, 2 elements", .small_samples = 2, .own_t = 1},
+        {.label = "one t, 16 elements", .small_samples = 16},
+        {.label = "one t, 2 elements", .small_samples = 2},
+        {.label = "wide gap", .wide_gap = 1},
         {.label = "unaligned", .unaligned = 1},
         {.label = "f64", .dtype = LIPV_F64},
         {.label = "guidance", .guided = 1},
@@ -99,7 +102,7 @@ int main(int argc, char **argv) {
                 variant next = variants[i];
                 if (call == LOSS ? next.guided || next.thresholded : next.first_step) continue;
                 // 4,096 small samples are as many elements as the smaller shape.
-                if (size == 49152 || next.small_samples == 16) row(call, next, 4, size, cores, base);
+                if (size == 49152 || (next.small_samples == 16 && next.own_t)) row(call, next, 4, size, cores, base);
             }
         }
     }

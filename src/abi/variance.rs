@@ -71,7 +71,7 @@ unsafe fn run<F>(
 ) -> lipv_status {
     guard(
         #[inline(always)]
-        move || {
+        || {
             let Scalars { beta_t, alpha_bar_t, alpha_bar_prev } = step;
             let in_order = 0.0 <= alpha_bar_t && alpha_bar_t <= alpha_bar_prev;
             let inside = 0.0 < alpha_bar_prev && alpha_bar_prev < 1.0;

@@ -4,7 +4,7 @@
 //! order. So a mean has the same bits on any number of threads and in any batch.
 
 use super::block::{Block, Context, Kernel, Scratch, Sums};
-use super::lanes::Float;
+use super::float::Float;
 use super::{pool, rows};
 use crate::error::{Result, reserve};
 use crate::job::Checked;
@@ -24,7 +24,7 @@ pub fn run<K: Formula>(job: &Checked) -> Result {
 }
 
 fn run_in<F: Float, K: Formula>(job: &Checked) -> Result {
-    let context = Context::<F>::new(job)?;
+    let context = Context::<F>::new(job, K::AVERAGES)?;
     if job.is_empty() {
         return Ok(());
     }
@@ -50,11 +50,16 @@ fn small_samples<F: Float>(context: &Context<F>, threads: usize, kernel: Kernel<
     let per_task = per_block * (TASK / Block::capacity::<F>());
     pool::for_each(batch.div_ceil(per_task), threads, &|_, task| {
         let mut scratch = MaybeUninit::<Scratch>::uninit();
-        let mut sums = [Sums::default(); Block::MOST_ROWS];
+        let mut storage;
+        let mut sums: &mut [Sums] = &mut [];
+        if context.averages {
+            storage = [Sums::default(); Block::MOST_ROWS];
+            sums = &mut storage;
+        }
         for sample in (task * per_task..batch.min((task + 1) * per_task)).step_by(per_block) {
             let block = Block { sample, rows: per_block.min(batch - sample), start: 0, length };
-            context.run(&block, &mut scratch, kernel, &mut sums, None);
-            context.write_means(sample, &sums[..block.rows]);
+            context.run(&block, &mut scratch, kernel, sums, None);
+            context.write_means(sample, &sums[..block.rows.min(sums.len())]);
         }
     });
 }

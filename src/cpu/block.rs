@@ -5,7 +5,7 @@
 //! for each formula and precision therefore serves them all.
 
 use super::convert::{narrow, widen};
-use super::lanes::Float;
+use super::float::Float;
 use super::memory::VECTOR;
 use super::{noise, pairs};
 use crate::error::Result;
@@ -28,7 +28,7 @@ pub struct Block {
 }
 
 impl Block {
-    pub const MOST_ROWS: usize = 64;
+    pub const MOST_ROWS: usize = 128;
 
     pub const fn capacity<F>() -> usize {
         BLOCK_BYTES / size_of::<F>()
@@ -49,7 +49,7 @@ impl Block {
 /// Whole vectors may run over a block's end. The padding also keeps the slots from sharing the low
 /// bits of their addresses, which processors mistake for a dependence.
 #[repr(C, align(64))]
-struct Slot([u8; BLOCK_BYTES + 5 * VECTOR]);
+struct Slot([u8; BLOCK_BYTES + noise::OVERRUN + VECTOR]);
 
 /// A slot for each input and each output, and two for data in passing.
 pub struct Scratch(#[allow(dead_code)] [Slot; INPUTS + OUTPUTS + 2]);
@@ -79,6 +79,7 @@ pub struct Rows<F> {
 }
 
 /// Readable inputs and writable outputs for one block.
+#[derive(Clone, Copy)]
 pub struct Operands<F> {
     pub inputs: [Rows<F>; INPUTS],
     pub outputs: [Rows<F>; OUTPUTS],
@@ -92,19 +93,30 @@ pub struct Context<'a, F> {
     pub job: &'a Checked<'a>,
     pub times: HostTimes<'a>,
     pub settings: Settings<F>,
+    /// A job without a schedule has one blank step, at t = 0.
+    pub positions: &'a [u32],
     pub table: &'a [Coefficients<F>],
+    /// Whether the kernel fills in sums.
+    pub averages: bool,
+    /// Whether samples are short and all treated alike, so that a block is best run as one row.
+    flattens: bool,
 }
 
 impl<'a, F: Float> Context<'a, F> {
     const ABSENT: Rows<F> = Rows { first: null_mut(), stride: 0 };
 
-    pub fn new(job: &'a Checked) -> Result<Self> {
+    pub fn new(job: &'a Checked, averages: bool) -> Result<Self> {
+        // SAFETY: the caller has said that this job is in host memory.
+        let times = unsafe { job.host_times() }?;
+        let alike = matches!(times, HostTimes::Shared(_)) && !averages && job.rank.is_none();
         Ok(Self {
             job,
-            // SAFETY: the caller has said that this job is in host memory.
-            times: unsafe { job.host_times() }?,
+            times,
+            averages,
+            flattens: alike && job.sample_size < 4 * F::LANES,
             settings: job.settings.map(F::round_from),
-            table: job.steps.map_or(&[], |steps| F::table(steps.schedule)),
+            positions: job.steps.map_or(&[0], |steps| &steps.schedule.positions),
+            table: job.steps.map_or(F::BLANK_TABLE, |steps| F::table(steps.schedule)),
         })
     }
 
@@ -124,12 +136,16 @@ impl<'a, F: Float> Context<'a, F> {
             let slot = slots.input(Input::Noise as usize);
             let singles = if F::DTYPE == Dtype::F32 { slot } else { slots.spare(0) };
             let times = self.job.steps.map(|_| self.times);
-            let stride = block.length.next_multiple_of(4);
-            // SAFETY: a slot holds a block's rounded-up rows, and four vectors more.
+            let mut stride = block.length.next_multiple_of(4);
+            // SAFETY: a slot holds a block's rounded-up rows, and the overrun.
             unsafe {
                 noise::fill(generator, times, block, singles.cast());
                 if singles != slot {
                     widen::<F>(Dtype::F32, singles, slot.cast(), block.rows * stride);
+                }
+                if self.flattens && stride != block.length {
+                    noise::close_gaps(block, slot.cast::<F>());
+                    stride = block.length;
                 }
             }
             operands.inputs[Input::Noise as usize] = Rows { first: slot.cast(), stride };
@@ -143,8 +159,9 @@ impl<'a, F: Float> Context<'a, F> {
                 Rows { first: slots.output(index).cast(), stride: block.length }
             });
         }
+        let flat = Block { rows: 1, length: block.rows * block.length, ..*block };
         // SAFETY: each operand is a block of a checked buffer, or a slot.
-        unsafe { kernel(self, block, &operands, sums) };
+        unsafe { kernel(self, if self.flattens { &flat } else { block }, &operands, sums) };
         for (index, tensor) in staged.iter().enumerate() {
             tensor.inspect(|tensor| self.scatter(tensor, index, block, slots));
         }
@@ -201,7 +218,8 @@ impl<'a, F: Float> Context<'a, F> {
     #[inline]
     fn in_place(&self, tensor: &Tensor, block: &Block) -> Option<Rows<F>> {
         let (first, stride) = self.rows_of(tensor, block).filter(|_| tensor.dtype == F::DTYPE)?;
-        Some(Rows { first: first.cast(), stride })
+        (!self.flattens || block.rows == 1 || stride == block.length)
+            .then_some(Rows { first: first.cast(), stride })
     }
 
     /// The address of the block, if it is all in one piece.

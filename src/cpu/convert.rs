@@ -1,6 +1,6 @@
 //! Between a tensor's type and the arithmetic type.
 
-use super::lanes::Float;
+use super::float::Float;
 use super::level::with_simd;
 use crate::job::Dtype;
 use fearless_simd::Simd;

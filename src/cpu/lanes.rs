@@ -3,93 +3,106 @@
 //! A vector is 64 bytes at every SIMD level, in as many registers as that takes. Sums therefore
 //! add up in the same order everywhere.
 
+use super::float::Float;
 use super::memory::{self, VECTOR};
-use crate::job::Dtype;
-use crate::math::coefficients::Coefficients;
-use crate::math::real::{Bits, Real, Single};
-use crate::schedule::Schedule;
-use fearless_simd::{SimdFloatElement, f32x16, f64x8, prelude::*, u8x64, u32x16};
+use crate::math::real::{Bits, Floor, Real, Single, operators_with_constants};
+use fearless_simd::{prelude::*, u32x16};
 use std::ops::{Add, BitAnd, BitXor, Div, Mul, Neg, Sub};
 
-/// A type that arithmetic is done in.
-pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
-    type Vector<S: Simd>: SimdFloat<S, Element = Self, ByteVector = u8x64<S>>;
-    const DTYPE: Dtype;
-    const LANES: usize = VECTOR / size_of::<Self>();
+/// `N` vectors that go through each operation together. A polynomial is one long chain of
+/// dependent steps, and a processor looks too few instructions ahead to overlap such chains itself.
+#[derive(Clone, Copy)]
+pub struct Lanes<S: Simd, F: Float, const N: usize = 1>(pub [F::Vector<S>; N]);
 
-    fn round_from(value: f64) -> Self;
-    fn truncate_bits(value: u64) -> Self::Bits;
-    /// An integer that sorts as a non-negative float does.
-    fn sort_key(&self) -> Self::Bits;
-    fn table(schedule: &Schedule) -> &[Coefficients<Self>];
+#[derive(Clone, Copy)]
+pub struct Words<S: Simd, F: Float, const N: usize>(pub [<F::Vector<S> as SimdFloat<S>>::Bits; N]);
+
+/// Whether a vector is one register, which leaves room for several at once.
+pub const fn is_wide<S: Simd>() -> bool {
+    S::u8s::LEN == VECTOR
 }
 
-macro_rules! float {
-    ($float:ty, $vector:ident, $dtype:ident, $table:ident) => {
-        impl Float for $float {
-            type Vector<S: Simd> = $vector<S>;
-            const DTYPE: Dtype = Dtype::$dtype;
-
-            #[inline(always)]
-            fn round_from(value: f64) -> Self {
-                value as Self
-            }
-            #[inline(always)]
-            fn truncate_bits(value: u64) -> Self::Bits {
-                value as Self::Bits
-            }
-            #[inline(always)]
-            fn sort_key(&self) -> Self::Bits {
-                self.to_bits()
-            }
-            fn table(schedule: &Schedule) -> &[Coefficients<Self>] {
-                &schedule.$table
-            }
+/// `array::from_fn`, but certain to be inlined.
+macro_rules! each {
+    ($index:ident => $value:expr) => {{
+        let $index = 0;
+        let mut values = [$value; N];
+        let mut $index = 1;
+        while $index < N {
+            values[$index] = $value;
+            $index += 1;
         }
-    };
+        values
+    }};
 }
-float!(f32, f32x16, F32, singles);
-float!(f64, f64x8, F64, doubles);
 
-#[derive(Clone, Copy)]
-pub struct Lanes<S: Simd, F: Float>(pub F::Vector<S>);
+pub(super) use each;
 
-#[derive(Clone, Copy)]
-pub struct Words<S: Simd, F: Float>(pub <F::Vector<S> as SimdFloat<S>>::Bits);
-
-impl<S: Simd, F: Float> Lanes<S, F> {
+impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
     #[inline(always)]
     pub fn splat(simd: S, value: F) -> Self {
-        Self(F::Vector::splat(simd, value))
+        Self([F::Vector::splat(simd, value); N])
     }
 
+    /// Reads the first `count` lanes of each vector, and zeroes the rest.
+    ///
     /// # Safety
-    /// `count` elements, at most a vector's, must be readable.
+    /// Those elements must be readable.
     #[inline(always)]
     pub unsafe fn load(simd: S, from: *const F, count: usize) -> Self {
+        let bytes = count * size_of::<F>();
         // SAFETY: the caller's promise.
-        Self(unsafe { memory::load(simd, from.cast(), count * size_of::<F>()) }.bitcast())
+        unsafe {
+            Self(each!(i => memory::load(simd, from.add(i * F::LANES).cast(), bytes).bitcast()))
+        }
     }
 
+    /// Writes the first `count` lanes of each vector.
+    ///
     /// # Safety
-    /// `count` elements, at most a vector's, must be writable.
+    /// Those elements must be writable.
     #[inline(always)]
     pub unsafe fn store(self, to: *mut F, count: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { memory::store(self.0.to_bytes(), to.cast(), count * size_of::<F>()) }
+        for i in 0..N {
+            // SAFETY: the caller's promise.
+            unsafe {
+                memory::store(
+                    self.0[i].to_bytes(),
+                    to.add(i * F::LANES).cast(),
+                    count * size_of::<F>(),
+                )
+            }
+        }
     }
 
-    /// Zeroes the lanes from `count` on.
     #[inline(always)]
-    pub fn first(self, count: usize) -> Self {
-        let index = Self(F::Vector::from_fn(self.0.token(), |lane| F::from(lane as u8)));
-        Self::select(index.lt(self.constant(count as f64)), self, self.constant(0.0))
+    pub fn all(mask: <Self as Real>::Mask) -> bool {
+        let mut all = mask[0];
+        for &next in &mask[1..] {
+            all &= next;
+        }
+        all.all_true()
     }
 
+    /// Adds the first `count` lanes of each vector to `total`, in order.
+    #[inline(always)]
+    pub fn add_to(self, total: &mut Lanes<S, F>, count: usize) {
+        let index = F::Vector::from_fn(self.0[0].token(), |lane| F::from(lane as u8));
+        for vector in self.0 {
+            let sum = total.0[0] + vector;
+            total.0[0] = match count == F::LANES {
+                true => sum,
+                false => index.simd_lt(F::from(count as u8)).select(sum, total.0[0]),
+            };
+        }
+    }
+}
+
+impl<S: Simd, F: Float> Lanes<S, F> {
     /// Adds halves together until one lane is left.
     #[inline(always)]
     pub fn sum(self) -> f64 {
-        let mut sum = self.0;
+        let [mut sum] = self.0;
         if F::LANES == 16 {
             sum += sum.slide::<8>(sum);
         }
@@ -101,140 +114,152 @@ impl<S: Simd, F: Float> Lanes<S, F> {
 
 macro_rules! operators {
     ($wrapper:ident: $($trait:ident $method:ident),*) => {$(
-        impl<S: Simd, F: Float> $trait for $wrapper<S, F> {
+        impl<S: Simd, F: Float, const N: usize> $trait for $wrapper<S, F, N> {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
-                Self(self.0.$method(other.0))
+                Self(each!(i => self.0[i].$method(other.0[i])))
             }
         }
     )*};
 }
 operators!(Lanes: Add add, Sub sub, Mul mul, Div div);
 operators!(Words: Add add, Sub sub, BitAnd bitand, BitXor bitxor);
-crate::math::real::operators_with_constants!([S: Simd, F: Float] Lanes<S, F>);
+operators_with_constants!([S: Simd, F: Float, const N: usize] Lanes<S, F, N>);
 
-impl<S: Simd, F: Float> Neg for Lanes<S, F> {
+impl<S: Simd, F: Float, const N: usize> Neg for Lanes<S, F, N> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
-        Self(-self.0)
+        Self(each!(i => -self.0[i]))
     }
 }
 
-impl<S: Simd, F: Float> Real for Lanes<S, F> {
-    type Mask = <F::Vector<S> as SimdBase<S>>::Mask;
-    type Bits = Words<S, F>;
+impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
+    type Mask = [<F::Vector<S> as SimdBase<S>>::Mask; N];
+    type Bits = Words<S, F, N>;
     const DOUBLE: bool = size_of::<F>() == 8;
 
     #[inline(always)]
     fn constant(self, value: f64) -> Self {
-        Self::splat(self.0.token(), F::round_from(value))
+        Self::splat(self.0[0].token(), F::round_from(value))
     }
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if self.0.token().level().as_avx2().is_none() {
+        if const { cfg!(target_arch = "x86_64") && S::u8s::LEN == 16 } {
             return emulated_mul_add(self, factor, addend);
         }
-        Self(self.0.mul_add_precise(factor.0, addend.0))
+        Self(each!(i => self.0[i].mul_add_precise(factor.0[i], addend.0[i])))
     }
     #[inline(always)]
     fn abs(self) -> Self {
-        Self(self.0.abs())
+        Self(each!(i => self.0[i].abs()))
     }
     #[inline(always)]
     fn sqrt(self) -> Self {
-        Self(self.0.sqrt())
+        Self(each!(i => self.0[i].sqrt()))
     }
     #[inline(always)]
     fn lt(self, other: Self) -> Self::Mask {
-        self.0.simd_lt(other.0)
+        each!(i => self.0[i].simd_lt(other.0[i]))
     }
     #[inline(always)]
     fn le(self, other: Self) -> Self::Mask {
-        self.0.simd_le(other.0)
+        each!(i => self.0[i].simd_le(other.0[i]))
     }
     #[inline(always)]
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
-        Self(mask.select(if_true.0, if_false.0))
+        Self(each!(i => mask[i].select(if_true.0[i], if_false.0[i])))
     }
     #[inline(always)]
     fn to_bits(self) -> Self::Bits {
-        Words(self.0.to_bits())
+        Words(each!(i => self.0[i].to_bits()))
     }
     #[inline(always)]
     fn from_bits(bits: Self::Bits) -> Self {
-        Self(F::Vector::from_bits(bits.0))
+        Self(each!(i => F::Vector::from_bits(bits.0[i])))
     }
     #[inline(always)]
-    fn patch<const N: usize>(
+    fn patch<const RESULTS: usize>(
         keep: Self::Mask,
-        mut usual: [Self; N],
-        rare: impl FnOnce() -> [Self; N],
-    ) -> [Self; N] {
-        if !keep.all_true() {
-            unlikely();
+        mut usual: [Self; RESULTS],
+        rare: impl FnOnce() -> [Self; RESULTS],
+    ) -> [Self; RESULTS] {
+        if !Self::all(keep) {
+            std::hint::cold_path();
             let rare = rare();
-            for i in 0..N {
+            for i in 0..RESULTS {
                 usual[i] = Self::select(keep, usual[i], rare[i]);
             }
         }
         usual
     }
+    #[inline(always)]
+    fn either<const RESULTS: usize>(
+        condition: Self::Mask,
+        if_true: impl FnOnce() -> [Self; RESULTS],
+        if_false: impl FnOnce() -> [Self; RESULTS],
+    ) -> [Self; RESULTS] {
+        if condition[0].all_true() { if_true() } else { if_false() }
+    }
 }
-
-#[cold]
-#[inline(always)]
-pub fn unlikely() {}
 
 /// Without FMA instructions this is a hundred others, too many to inline at every use.
-#[cfg(target_arch = "x86_64")]
 #[inline(never)]
-fn emulated_mul_add<S: Simd, F: Float>(
-    value: Lanes<S, F>,
-    factor: Lanes<S, F>,
-    addend: Lanes<S, F>,
-) -> Lanes<S, F> {
-    Lanes(value.0.mul_add_precise(factor.0, addend.0))
+fn emulated_mul_add<S: Simd, F: Float, const N: usize>(
+    value: Lanes<S, F, N>,
+    factor: Lanes<S, F, N>,
+    addend: Lanes<S, F, N>,
+) -> Lanes<S, F, N> {
+    Lanes(each!(i => value.0[i].mul_add_precise(factor.0[i], addend.0[i])))
 }
 
-impl<S: Simd, F: Float> Bits for Words<S, F> {
+impl<S: Simd, F: Float, const N: usize> Bits for Words<S, F, N> {
     #[inline(always)]
     fn constant(self, value: u64) -> Self {
-        Self(SimdBase::splat(self.0.token(), F::truncate_bits(value)))
+        Self([SimdBase::splat(self.0[0].token(), F::truncate_bits(value)); N])
     }
     #[inline(always)]
     fn shift_left(self, count: u32) -> Self {
-        Self(self.0 << count)
+        Self(each!(i => self.0[i] << count))
     }
     #[inline(always)]
     fn shift_right(self, count: u32) -> Self {
-        Self(self.0 >> count)
+        Self(each!(i => self.0[i] >> count))
     }
 }
 
-impl<S: Simd> Single for Lanes<S, f32> {
-    /// x86 multiplies the even words of a vector, so the odd ones take a second turn.
-    #[cfg(target_arch = "x86_64")]
+impl<S: Simd, const N: usize> Floor for Lanes<S, f64, N> {
     #[inline(always)]
-    fn wide_product(word: Self::Bits, factor: u32) -> [Self::Bits; 2] {
-        const LOW: u64 = u32::MAX as u64;
-        let pairs: fearless_simd::u64x8<S> = word.0.bitcast();
-        let (even, odd) = ((pairs & LOW) * u64::from(factor), (pairs >> 32) * u64::from(factor));
-        let high: u32x16<S> = ((even >> 32) | (odd & !LOW)).bitcast();
-        let low: u32x16<S> = ((even & LOW) | (odd << 32)).bitcast();
-        [Words(high), Words(low)]
+    fn floor(self) -> Self {
+        Self(each!(i => self.0[i].floor()))
     }
-    #[cfg(not(target_arch = "x86_64"))]
+}
+
+impl<S: Simd, const N: usize> Single for Lanes<S, f32, N> {
     #[inline(always)]
     fn wide_product(word: Self::Bits, factor: u32) -> [Self::Bits; 2] {
-        let (first, second) = word.0.widening_mul(factor);
-        let (low, high) = first.bitcast::<u32x16<S>>().deinterleave(second.bitcast::<u32x16<S>>());
-        [Words(high), Words(low)]
+        let products = each!(i => high_and_low(word.0[i], factor));
+        [Words(each!(i => products[i].0)), Words(each!(i => products[i].1))]
     }
     #[inline(always)]
     fn from_signed(word: Self::Bits) -> Self {
-        Self(word.0.cast_signed().to_float())
+        Self(each!(i => word.0[i].cast_signed().to_float()))
     }
+}
+
+#[inline(always)]
+fn high_and_low<S: Simd>(words: u32x16<S>, factor: u32) -> (u32x16<S>, u32x16<S>) {
+    if !cfg!(target_arch = "x86_64") {
+        let (first, second) = words.widening_mul(factor);
+        let (low, high) = first.bitcast::<u32x16<S>>().deinterleave(second.bitcast::<u32x16<S>>());
+        return (high, low);
+    }
+    // x86 multiplies only the even words of a vector, so the odd ones take a second turn.
+    let pairs: fearless_simd::u64x8<S> = words.bitcast();
+    let even: u32x16<S> = ((pairs & u64::from(u32::MAX)) * u64::from(factor)).bitcast();
+    let odd: u32x16<S> = ((pairs >> 32) * u64::from(factor)).bitcast();
+    let is_even = u32x16::from_fn(words.simd, |lane| lane as u32 % 2).simd_eq(0);
+    let high = is_even.select(even.slide_within_blocks::<1>(even), odd);
+    (high, is_even.select(even, odd.slide_within_blocks::<3>(odd)))
 }

@@ -96,3 +96,13 @@ pub fn finish_streaming() {
         _mm_sfence()
     }
 }
+
+/// Asks for a cache line early. Any address will do: this cannot fault.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has this instruction.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast())
+    }
+}

@@ -3,6 +3,7 @@
 mod batch;
 mod block;
 mod convert;
+mod float;
 mod lanes;
 pub mod level;
 mod memory;

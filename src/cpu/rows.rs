@@ -1,11 +1,12 @@
 //! The inner loop: a formula over the rows of a block, a vector at a time.
 
-use super::block::{Block, Context, Operands, Sums};
-use super::lanes::{Float, Lanes};
+use super::block::{Block, Context, Operands, Rows, Sums};
+use super::float::Float;
+use super::lanes::{Lanes, is_wide};
 use super::level::with_simd;
 use crate::job::HostTimes;
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::formula::{Choices, Elements, Formula, INPUTS, Input, MEANS, OUTPUTS};
+use crate::math::formula::{Choices, Elements, Formula, Input, MEANS};
 use fearless_simd::Simd;
 use std::marker::PhantomData;
 
@@ -17,7 +18,11 @@ pub unsafe fn apply<F: Float, K: Formula>(
     operands: &Operands<F>,
     sums: &mut [Sums],
 ) {
-    with_simd!(simd => each_row::<_, F, K>(simd, context, block, operands, sums))
+    if block.length <= F::LANES {
+        with_simd!(simd => each_row::<_, F, K, true>(simd, context, block, operands, sums))
+    } else {
+        with_simd!(simd => each_row::<_, F, K, false>(simd, context, block, operands, sums))
+    }
 }
 
 /// Writes the formula's ranked values to output 0.
@@ -48,7 +53,7 @@ pub unsafe fn rank<F: Float, K: Formula>(
 }
 
 #[inline(always)]
-fn each_row<S: Simd, F: Float, K: Formula>(
+fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
     simd: S,
     context: &Context<F>,
     block: &Block,
@@ -56,118 +61,164 @@ fn each_row<S: Simd, F: Float, K: Formula>(
     sums: &mut [Sums],
 ) {
     let job = context.job;
-    let positions = job.steps.map_or(&[][..], |steps| &steps.schedule.positions);
-    let step_at = |t: i64| positions.get(t as usize).map(|&at| &context.table[at as usize]);
-    let no_step = Coefficients::default();
-    let (times, shared) = match context.times {
-        HostTimes::Shared(t) => (&[][..], step_at(t).unwrap_or(&no_step)),
-        HostTimes::PerSample(times) => (&times[block.sample..], &no_step),
+    let (positions, table) = (context.positions, context.table);
+    let (times, time_stride) = match &context.times {
+        HostTimes::Shared(t) => (std::ptr::from_ref(t), 0),
+        HostTimes::PerSample(times) => (times[block.sample..][..block.rows].as_ptr(), 1),
     };
     let weights = job.weights.map(|tensor| std::ptr::with_exposed_provenance::<F>(tensor.address));
     let (length, choices, settings) = (block.length, job.choices, context.settings);
-    let Operands { inputs, outputs, order_statistics } = *operands;
+    let operands = *operands;
 
-    for row in 0..block.rows {
-        let mut vector = Vector {
-            simd,
-            choices,
-            settings,
-            step: *times.get(row).and_then(|&t| step_at(t)).unwrap_or(shared),
-            // SAFETY: the checked buffer has a weight for each sample.
-            weight: weights.map_or(F::from(1u8), |at| unsafe { *at.add(block.sample + row) }),
-            order_statistics,
-            inputs: inputs.map(|rows| (rows.first, row * rows.stride)),
-            outputs: outputs.map(|rows| (rows.first, row * rows.stride)),
-            sums: [Lanes::splat(simd, F::default()); MEANS],
-            offset: 0,
-            count: F::LANES,
+    macro_rules! for_each_row {
+        (|$row:ident, $totals:ident| $body:block) => {
+            for index in 0..block.rows {
+                let $row = Row {
+                    simd,
+                    choices,
+                    settings,
+                    // SAFETY: each row has a t, and each t is known to have a step.
+                    step: unsafe {
+                        let t = *times.add(index * time_stride);
+                        *table.get_unchecked(*positions.get_unchecked(t as usize) as usize)
+                    },
+                    // SAFETY: the checked buffer has a weight for each sample.
+                    weight: weights.map_or(F::from(1u8), |at| unsafe { *at.add(block.sample + index) }),
+                    operands,
+                    index,
+                };
+                let $totals = &mut [Lanes::splat(simd, F::default()); MEANS];
+                $body
+                if K::AVERAGES {
+                    sums[index] = [$totals[0].sum(), $totals[1].sum(), $totals[2].sum()];
+                }
+            }
         };
-        while vector.offset + F::LANES <= length {
-            K::apply(&mut vector);
-            vector.offset += F::LANES;
-        }
-        if length % F::LANES != 0 {
-            vector.count = length % F::LANES;
-            K::apply(&mut vector);
-        }
-        if K::AVERAGES {
-            let [first, second, third] = vector.sums;
-            sums[row] = [first.sum(), second.sum(), third.sum()];
-        }
     }
+
+    // With an inner loop, the compiler would set up its constants anew for each row.
+    if SHORT && length == F::LANES {
+        for_each_row!(|row, totals| {
+            K::apply(&mut Piece::<S, F, 1> { row, totals, offset: 0, count: F::LANES });
+        });
+        return;
+    }
+    if SHORT {
+        for_each_row!(|row, totals| {
+            K::apply(&mut Piece::<S, F, 1> { row, totals, offset: 0, count: length % F::LANES });
+        });
+        return;
+    }
+    for_each_row!(|row, totals| {
+        let bulk = length - length % (2 * F::LANES);
+        if const { is_wide::<S>() } {
+            for offset in (0..bulk).step_by(2 * F::LANES) {
+                K::apply(&mut Piece::<S, F, 2> { row, totals, offset, count: F::LANES });
+            }
+        } else {
+            for offset in (0..bulk).step_by(F::LANES) {
+                K::apply(&mut Piece::<S, F, 1> { row, totals, offset, count: F::LANES });
+            }
+        }
+        for offset in (bulk..length).step_by(F::LANES) {
+            let count = F::LANES.min(length - offset);
+            K::apply(&mut Piece::<S, F, 1> { row, totals, offset, count });
+        }
+    });
 }
 
-/// `count` elements of one row, from `offset` on.
-struct Vector<S: Simd, F: Float> {
+/// All by value, so that the compiler knows that no store changes it.
+#[derive(Clone, Copy)]
+struct Row<S: Simd, F: Float> {
     simd: S,
     choices: Choices,
     settings: Settings<F>,
     step: Coefficients<F>,
     weight: F,
-    order_statistics: [F; 2],
-    /// The block's first element, or null, and how far this row is from it.
-    inputs: [(*mut F, usize); INPUTS],
-    outputs: [(*mut F, usize); OUTPUTS],
-    sums: [Lanes<S, F>; MEANS],
+    operands: Operands<F>,
+    index: usize,
+}
+
+/// `N` vectors of a row from `offset` on, of which only a lone one may have a short `count`.
+struct Piece<'a, S: Simd, F: Float, const N: usize> {
+    row: Row<S, F>,
+    totals: &'a mut [Lanes<S, F>; MEANS],
     offset: usize,
     count: usize,
 }
 
-impl<S: Simd, F: Float> Elements for Vector<S, F> {
-    type Real = Lanes<S, F>;
+impl<S: Simd, F: Float, const N: usize> Piece<'_, S, F, N> {
+    #[inline(always)]
+    fn splat(&self, value: F) -> Lanes<S, F, N> {
+        Lanes::splat(self.row.simd, value)
+    }
+
+    #[inline(always)]
+    fn address(&self, rows: Rows<F>) -> *mut F {
+        let address = rows.first.wrapping_add(self.row.index * rows.stride + self.offset);
+        if N > 1 && PREFETCH > 0 {
+            for i in 0..N {
+                super::memory::prefetch(address.cast::<u8>().wrapping_add(PREFETCH + 64 * i));
+            }
+        }
+        address
+    }
+}
+const PREFETCH: usize = 1024;
+
+impl<S: Simd, F: Float, const N: usize> Elements for Piece<'_, S, F, N> {
+    type Real = Lanes<S, F, N>;
 
     #[inline(always)]
     fn choices(&self) -> Choices {
-        self.choices
+        self.row.choices
     }
     #[inline(always)]
     fn settings(&self) -> Settings<Self::Real> {
-        self.settings.map(
+        self.row.settings.map(
             #[inline(always)]
-            |value| Lanes::splat(self.simd, value),
+            |value| self.splat(value),
         )
     }
     #[inline(always)]
     fn step(&self) -> Coefficients<Self::Real> {
-        self.step.map(
+        self.row.step.map(
             #[inline(always)]
-            |value| Lanes::splat(self.simd, value),
+            |value| self.splat(value),
         )
     }
     #[inline(always)]
     fn weight(&self) -> Self::Real {
-        Lanes::splat(self.simd, self.weight)
+        self.splat(self.row.weight)
     }
     #[inline(always)]
     fn order_statistics(&self) -> [Self::Real; 2] {
-        let [below, above] = self.order_statistics;
-        [Lanes::splat(self.simd, below), Lanes::splat(self.simd, above)]
+        let [below, above] = self.row.operands.order_statistics;
+        [self.splat(below), self.splat(above)]
     }
     #[inline(always)]
     fn has(&self, input: Input) -> bool {
-        !self.inputs[input as usize].0.is_null()
+        !self.row.operands.inputs[input as usize].first.is_null()
     }
     #[inline(always)]
     fn read(&self, input: Input) -> Self::Real {
-        let (first, row) = self.inputs[input as usize];
+        let from = self.address(self.row.operands.inputs[input as usize]);
         // SAFETY: a formula reads only inputs that its job has, and these lanes are in the block.
-        unsafe { Lanes::load(self.simd, first.add(row + self.offset), self.count) }
+        unsafe { Lanes::load(self.row.simd, from, self.count) }
     }
     #[inline(always)]
     fn wants(&self, output: usize) -> bool {
-        !self.outputs[output].0.is_null()
+        !self.row.operands.outputs[output].first.is_null()
     }
     #[inline(always)]
     fn write(&mut self, output: usize, value: Self::Real) {
-        let (first, row) = self.outputs[output];
         if self.wants(output) {
             // SAFETY: these lanes are in the block.
-            unsafe { value.store(first.add(row + self.offset), self.count) }
+            unsafe { value.store(self.address(self.row.operands.outputs[output]), self.count) }
         }
     }
     #[inline(always)]
     fn average(&mut self, mean: usize, value: Self::Real) {
-        let counted = if self.count == F::LANES { value } else { value.first(self.count) };
-        self.sums[mean] = self.sums[mean] + counted;
+        value.add_to(&mut self.totals[mean], self.count);
     }
 }

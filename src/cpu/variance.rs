@@ -1,15 +1,17 @@
 //! The variance from three scalars. One step serves the whole array, so these loops can use the
 //! shortest polynomial that its gap allows.
 
-use super::lanes::{Float, Lanes, unlikely};
+use super::float::Float;
+use super::lanes::{Lanes, each, is_wide};
 use super::level::with_simd;
 use super::memory::{self, VECTOR};
 use super::pool;
-use crate::math::exp::Accuracy;
+use crate::math::exp::radii;
 use crate::math::real::Real;
-use crate::math::reference;
-use crate::math::variance::{NO_POLYNOMIAL, Scalars, variance};
-use fearless_simd::prelude::*;
+use crate::math::reference::{self, Attempt, Definition, Estimate};
+use crate::math::variance::{Curve, NO_POLYNOMIAL, Scalars, variance};
+use fearless_simd::{f64x8, prelude::*};
+use std::ops::Range;
 
 /// A degree is used if it covers |v| up to here. With v normal at a standard deviation of 3, one
 /// vector in 70 then has a lane that needs the general path.
@@ -67,53 +69,96 @@ impl<F: Float> Arrays<F> {
         });
     }
 
-    /// Stores are aligned where the array is long enough for that to pay.
     #[inline(always)]
-    fn map<S: Simd>(self, simd: S, function: impl Fn(Lanes<S, F>) -> Lanes<S, F>) {
-        let Self { v, out, count, streaming } = self;
+    fn map<S: Simd>(self, simd: S, function: impl Function<F>) {
+        // Without a loop, the compiler does not prepare the general path in advance.
+        if (1..=F::LANES).contains(&self.count) {
+            return self.map_one(simd, &function, 0, self.count);
+        }
         let mut done = 0;
-        let mut part = if count > 8 * F::LANES { out.align_offset(VECTOR) } else { 0 };
-        // SAFETY: every access is below `count`. A streaming array is long, and so is aligned.
-        unsafe {
-            // One pass for the head and the body, and one for the tail.
-            loop {
-                if part > 0 {
-                    function(Lanes::load(simd, v.add(done), part)).store(out.add(done), part);
-                    done += part;
-                }
-                let end = count - (count - done) % F::LANES;
-                if streaming && count > 8 * F::LANES {
-                    while done < end {
-                        let result = function(Lanes::load(simd, v.add(done), F::LANES));
-                        memory::stream(result.0.to_bytes(), out.add(done).cast());
-                        done += F::LANES;
+        if self.count >= 16 * F::LANES {
+            // Aligns the stores, which streaming needs and the others gain by.
+            done = self.out.align_offset(VECTOR);
+            self.map_singly(simd, &function, 0..done);
+            done = match const { is_wide::<S>() } {
+                true => self.map_by::<S, 4>(simd, &function, done),
+                false => self.map_by::<S, 1>(simd, &function, done),
+            };
+        }
+        self.map_singly(simd, &function, done..self.count);
+    }
+
+    /// Starts at an aligned element, and returns the first that is left over.
+    #[inline(always)]
+    fn map_by<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        function: &impl Function<F>,
+        mut done: usize,
+    ) -> usize {
+        while done + N * F::LANES <= self.count {
+            // SAFETY: these elements are below `count`, and `out` is aligned here.
+            unsafe {
+                for i in 0..N {
+                    memory::prefetch(
+                        self.v.add(done + i * F::LANES).cast::<u8>().wrapping_add(1024),
+                    );
+                    if !self.streaming {
+                        memory::prefetch(
+                            self.out.add(done + i * F::LANES).cast::<u8>().wrapping_add(1024),
+                        );
                     }
-                    memory::finish_streaming();
                 }
-                while done < end {
-                    let result = function(Lanes::load(simd, v.add(done), F::LANES));
-                    result.store(out.add(done), F::LANES);
-                    done += F::LANES;
-                }
-                part = count - done;
-                if part == 0 {
-                    break;
+                let result = function.of(Lanes::<S, F, N>::load(simd, self.v.add(done), F::LANES));
+                if self.streaming {
+                    for i in 0..N {
+                        memory::stream(
+                            result.0[i].to_bytes(),
+                            self.out.add(done + i * F::LANES).cast(),
+                        );
+                    }
+                } else {
+                    result.store(self.out.add(done), F::LANES);
                 }
             }
+            done += N * F::LANES;
+        }
+        if self.streaming {
+            memory::finish_streaming();
+        }
+        done
+    }
+
+    #[inline(always)]
+    fn map_singly<S: Simd>(self, simd: S, function: &impl Function<F>, mut range: Range<usize>) {
+        while range.start < range.end {
+            self.map_one(simd, function, range.start, F::LANES.min(range.end - range.start));
+            range.start += F::LANES;
+        }
+    }
+
+    #[inline(always)]
+    fn map_one<S: Simd>(self, simd: S, function: &impl Function<F>, start: usize, count: usize) {
+        // SAFETY: callers keep these elements below `self.count`.
+        unsafe {
+            let v = Lanes::<S, F>::load(simd, self.v.add(start), count);
+            function.of(v).store(self.out.add(start), count);
         }
     }
 }
 
+/// What becomes of v, for any number of vectors.
+trait Function<F: Float> {
+    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Lanes<S, F, N>;
+}
+
 /// Runs `$body` with `$degree` as a constant: the first of the list that covers `$half_gap`.
 macro_rules! with_degree {
-    ($degree:ident in [$($choice:literal),*], $half_gap:expr, $accuracy:expr, $body:expr) => {
-        $(if $half_gap <= $accuracy.radius[$choice] / USUAL_V {
-            const $degree: usize = $choice;
-            $body
-        } else)* {
-            const $degree: usize = NO_POLYNOMIAL;
-            $body
-        }
+    ($degree:ident in [$($choice:literal),*], $half_gap:expr, $radii:expr, $body:expr) => {
+        $(if $half_gap <= $radii[$choice] / USUAL_V {
+            let $degree = $choice;
+            return $body;
+        })*
     };
 }
 
@@ -123,18 +168,23 @@ pub fn full_precision<F: Float>(arrays: Arrays<F>, step: &Scalars) {
 
 #[inline(always)]
 fn full_precision_part<S: Simd, F: Float>(simd: S, arrays: Arrays<F>, step: &Scalars) {
-    let (curve, accuracy) = (step.curve(), Accuracy::full::<Lanes<S, F>>());
-    let lanes = curve.in_lanes_like(Lanes::splat(simd, F::default()));
-    macro_rules! run {
-        ($degrees:tt) => {
-            with_degree!(DEGREE in $degrees, curve.half_gap, accuracy, arrays.map(
-                simd,
-                #[inline(always)]
-                |v| variance(v, &lanes, DEGREE, accuracy)
-            ))
-        };
+    let (curve, radii) = (step.curve(), radii::<Lanes<S, F>>());
+    if Lanes::<S, F>::DOUBLE {
+        with_degree!(degree in [3, 4, 5, 6, 7, 8], curve.half_gap, radii, arrays.map(simd, Full(curve, degree)));
+    } else {
+        with_degree!(degree in [2, 3, 4, 5], curve.half_gap, radii, arrays.map(simd, Full(curve, degree)));
     }
-    if Lanes::<S, F>::DOUBLE { run!([3, 4, 5, 6, 7, 8]) } else { run!([2, 3, 4, 5]) }
+    arrays.map(simd, Full(curve, NO_POLYNOMIAL))
+}
+
+/// A curve and a degree.
+struct Full(Curve<f64>, usize);
+
+impl<F: Float> Function<F> for Full {
+    #[inline(always)]
+    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Lanes<S, F, N> {
+        variance(v, &self.0.in_lanes_like(v), self.1)
+    }
 }
 
 pub fn rounded(arrays: Arrays<f64>, step: &Scalars) {
@@ -143,30 +193,67 @@ pub fn rounded(arrays: Arrays<f64>, step: &Scalars) {
 
 #[inline(always)]
 fn rounded_part<S: Simd>(simd: S, arrays: Arrays<f64>, step: &Scalars) {
-    let (curve, largest_v) = reference::in_millionths(step);
-    let largest_v = Lanes::splat(simd, largest_v);
-    let lanes = curve.in_lanes_like(largest_v);
-    with_degree!(DEGREE in [2, 3, 4, 5, 7], curve.half_gap, Accuracy::COARSE, arrays.map(
-        simd,
-        #[inline(always)]
-        |v| {
-            let (estimate, [clear, in_range]) = reference::estimate(v, &lanes, largest_v, DEGREE);
-            let settled = clear & in_range;
-            if settled.all_true() {
-                return estimate;
-            }
-            unlikely();
-            let redone = redo(v.0.to_array(), estimate.0.to_array(), settled.to_bitmask(), step);
-            Lanes(redone.simd_into(simd))
-        }
-    ))
+    if step.beta_t >= reference::SMALLEST_BETA {
+        let Curve { middle, half_gap, .. } = step.curve();
+        with_degree!(degree in [2, 3, 4, 5, 6, 8], half_gap, reference::RADII, {
+            arrays.map(simd, (Estimate::new(middle, half_gap, degree), step))
+        });
+    }
+    arrays.map(simd, Definition::new(step))
 }
 
-#[cold]
+impl Function<f64> for (Estimate, &Scalars) {
+    #[inline(always)]
+    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, f64, N>) -> Lanes<S, f64, N> {
+        /// Out of line, so that the loop keeps its constants in registers.
+        #[inline(never)]
+        fn by_definition<S: Simd>(v: f64x8<S>, step: &Scalars) -> f64x8<S> {
+            v.simd.vectorize(
+                #[inline(always)]
+                || Definition::new(step).of(Lanes::<S, f64>([v])).0[0],
+            )
+        }
+        settled(self.0.attempt(v)).unwrap_or_else(
+            #[inline(always)]
+            || Lanes(each!(i => by_definition(v.0[i], self.1))),
+        )
+    }
+}
+
+impl Function<f64> for Definition {
+    #[inline(always)]
+    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, f64, N>) -> Lanes<S, f64, N> {
+        let attempt = self.attempt(v);
+        settled(attempt).unwrap_or_else(#[inline(always)] || {
+            let (Lanes(results), [clear, in_range]) = attempt;
+            Lanes(each!(i => redo(self, v.0[i], results[i], (!(clear[i] & in_range[i])).to_bitmask())))
+        })
+    }
+}
+
+#[inline(always)]
+fn settled<S: Simd, const N: usize>(
+    (result, [first, second]): Attempt<Lanes<S, f64, N>>,
+) -> Option<Lanes<S, f64, N>> {
+    if Lanes::<S, f64, N>::all(each!(i => first[i] & second[i])) {
+        return Some(result);
+    }
+    std::hint::cold_path();
+    None
+}
+
+/// Redoes the lanes whose bits are set in `doubts`.
 #[inline(never)]
-fn redo(v: [f64; 8], mut results: [f64; 8], settled: u64, step: &Scalars) -> [f64; 8] {
-    for lane in (0..8).filter(|lane| settled >> lane & 1 == 0) {
-        results[lane] = reference::by_definition(v[lane], step);
+fn redo<S: Simd>(
+    definition: &Definition,
+    v: f64x8<S>,
+    mut results: f64x8<S>,
+    mut doubts: u64,
+) -> f64x8<S> {
+    while doubts != 0 {
+        let lane = doubts.trailing_zeros() as usize;
+        results[lane] = definition.exactly(v[lane]);
+        doubts &= doubts - 1;
     }
     results
 }

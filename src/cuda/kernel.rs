@@ -106,7 +106,7 @@ impl<'p, const BITS: usize> Sample<'p, BITS> {
         let (kind, bytes, zero) = (Value::<BITS>::KIND, BITS / 8, Value::splat(ptx, 0.0));
         let load =
             |space: &str, from: &str| Value(ptx.scalar(kind, &format!("ld.{space}.{kind}"), from));
-        let mut step = Coefficients::default().map(|()| zero);
+        let mut step = Coefficients::filled(zero);
         if variant.times != TimeSource::None {
             let (table, row) = (argument!(table), size_of::<Coefficients<u8>>() * bytes);
             emit!(

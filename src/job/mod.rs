@@ -185,7 +185,13 @@ impl Checked<'_> {
                 // SAFETY: `check` has passed this array, and no output overlaps it.
                 let times = unsafe { std::slice::from_raw_parts(pointer, self.batch) };
                 let unusable = |&t: &i64| steps.schedule.position(t) as usize >= steps.usable;
-                if let Some(index) = times.iter().position(unusable) {
+                // A chain that keeps every step needs no look-ups, and that loop vectorises.
+                let keeps_all = steps.schedule.timesteps.len() == steps.schedule.training_steps();
+                let last = steps.usable as i64 - 1;
+                if !(keeps_all
+                    && times.iter().fold(0, |signs, &t| signs | t | last.wrapping_sub(t)) >= 0)
+                    && let Some(index) = times.iter().position(unusable)
+                {
                     steps.check(format_args!("t_per_sample[{index}]"), times[index])?;
                 }
                 Ok(HostTimes::PerSample(times))

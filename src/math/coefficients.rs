@@ -21,6 +21,11 @@ macro_rules! row {
         }
 
         impl<T: Copy> $name<T> {
+            #[allow(dead_code)]
+            pub const fn filled(value: T) -> Self {
+                Self { $($field: value,)* }
+            }
+
             #[inline(always)]
             pub fn map<U>(&self, convert: impl Fn(T) -> U) -> $name<U> {
                 $name { $($field: convert(self.$field),)* }

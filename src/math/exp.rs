@@ -1,6 +1,6 @@
 //! The exponential.
 
-use super::polynomials::{EXP_COARSE, EXP_DOUBLE, EXP_SINGLE};
+use super::polynomials::{EXP_DOUBLE, EXP_SINGLE};
 use super::real::{Bits, Real};
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -15,63 +15,64 @@ pub const TAYLOR: [f64; 10] = {
     terms
 };
 
-/// How closely to follow the exponential.
-pub struct Accuracy {
-    /// For each degree, the largest |x| at which Taylor's polynomial is close enough.
-    pub radius: [f64; 9],
-    /// (exp(r) - 1 - r) / r^2 after range reduction.
-    tail: &'static [f64],
-}
-
-impl Accuracy {
-    pub const SINGLE: Self = Self::new(f32::EPSILON as f64 / 2.0, EXP_SINGLE);
-    pub const DOUBLE: Self = Self::new(f64::EPSILON / 2.0, EXP_DOUBLE);
-    /// About 2^-32, which is enough to settle nearly every rounding to 6 decimals.
-    pub const COARSE: Self = Self::new(1.0 / (1u64 << 32) as f64, EXP_COARSE);
-
-    #[inline(always)]
-    pub const fn full<R: Real>() -> &'static Self {
-        if R::DOUBLE { &Self::DOUBLE } else { &Self::SINGLE }
-    }
-
-    /// Taylor's relative remainder at degree d is below x^(d+1) / (d+1)! / (1 - x).
-    const fn new(tolerance: f64, tail: &'static [f64]) -> Self {
-        let mut radius = [0.0; 9];
-        let mut degree = 1;
-        while degree < radius.len() {
-            let mut x = 0.5;
-            loop {
-                let (mut remainder, mut k) = (TAYLOR[degree + 1] / (1.0 - x), 0);
-                while k <= degree {
-                    remainder *= x;
-                    k += 1;
-                }
-                if remainder <= tolerance {
-                    break;
-                }
-                x *= 0.99;
-            }
-            radius[degree] = x;
-            degree += 1;
+/// For each degree d, the largest |x| at which Taylor's polynomial has this relative error. Its
+/// remainder is below x^(d+1) / (d+1)! / (1 - x).
+pub const fn taylor_radii(tolerance: f64) -> [f64; 9] {
+    let mut radii = [0.5; 9];
+    let mut degree = 0;
+    while degree < radii.len() {
+        let (mut remainder, mut k) = (TAYLOR[degree + 1] / (1.0 - radii[degree]), 0);
+        while k <= degree {
+            remainder *= radii[degree];
+            k += 1;
         }
-        Self { radius, tail }
+        if remainder <= tolerance {
+            degree += 1;
+        } else {
+            radii[degree] *= 0.99;
+        }
     }
+    radii
 }
 
-/// `mantissa * 2^exponent * exp(x)`, for a mantissa in [1, 2) and an integer exponent.
+/// Where Taylor's polynomials are within one rounding.
+#[inline(always)]
+pub const fn radii<R: Real>() -> &'static [f64; 9] {
+    &const { taylor_radii(0.5 / (1u64 << R::FRACTION_BITS) as f64) }
+}
+
+/// (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
+#[inline(always)]
+const fn tail<R: Real>() -> &'static [f64] {
+    if R::DOUBLE { EXP_DOUBLE } else { EXP_SINGLE }
+}
+
+/// `mantissa * 2^exponent * exp(x)` where that is a normal number, then k and `mantissa * exp(r)`.
 ///
 /// exp(x) = 2^k exp(r) with r = x - k ln(2). Using ln(2) in one piece costs 0.3 |x| half-ULPs,
 /// a third of what rounding x has cost already.
 #[inline(always)]
-pub fn scaled_exp<R: Real>(x: R, mantissa: R, exponent: R, accuracy: &Accuracy) -> R {
+fn reduce<R: Real>(x: R, mantissa: R, exponent: R) -> [R; 3] {
     let rounder = exponent + R::ROUNDER;
     let rounded = x.mul_add(x.constant(LOG2_E), rounder);
     let k = rounded - rounder;
     let r = k.mul_add(x.constant(-LN_2), x);
-    let tail = r.scaled_polynomial(accuracy.tail, mantissa);
+    let tail = r.scaled_polynomial(tail::<R>(), mantissa);
     let reduced = tail.mul_add(r, mantissa).mul_add(r, mantissa);
+    let power = rounded.to_bits().shift_left(R::FRACTION_BITS);
+    [R::from_bits(reduced.to_bits() + power), k, reduced]
+}
 
-    let usual = R::from_bits(reduced.to_bits() + rounded.to_bits().shift_left(R::FRACTION_BITS));
+/// [`scaled_exp`] where that is a normal number. Elsewhere, a NaN included, it is nonsense.
+#[inline(always)]
+pub fn scaled_exp_in_range<R: Real>(x: R, mantissa: R, exponent: R) -> R {
+    reduce(x, mantissa, exponent)[0]
+}
+
+/// `mantissa * 2^exponent * exp(x)`, for a mantissa in [1, 2) and an integer exponent.
+#[inline(always)]
+pub fn scaled_exp<R: Real>(x: R, mantissa: R, exponent: R) -> R {
+    let [usual, k, reduced] = reduce(x, mantissa, exponent);
     let stays_normal = (-exponent.abs() + (R::EXPONENT_BIAS - 4.0)) * LN_2;
     R::patch(
         x.abs().le(stays_normal),
@@ -95,13 +96,13 @@ fn two_to<R: Real>(integer: R) -> R {
 
 #[inline(always)]
 pub fn exp<R: Real>(x: R) -> R {
-    scaled_exp(x, x.constant(1.0), x.constant(0.0), Accuracy::full::<R>())
+    scaled_exp(x, x.constant(1.0), x.constant(0.0))
 }
 
 /// `[exp(x), exp(x) - 1, exp(x) - 1 - x]`, without cancellation near 0.
 #[inline(always)]
 pub fn exp_and_remainders<R: Real>(x: R) -> [R; 3] {
-    let past_linear = x * x * x.polynomial(Accuracy::full::<R>().tail);
+    let past_linear = x * x * x.polynomial(tail::<R>());
     let past_one = x + past_linear;
     R::patch(
         x.abs().le(x.constant(LN_2 / 2.0)),

@@ -7,7 +7,7 @@
 //! sigmoid(top) - sigmoid(bottom) = sigmoid(top) * sigmoid(-bottom) * (1 - exp(bottom - top))
 //! ```
 
-use super::exp::{exp, exp_and_remainders};
+use super::exp::{exp_and_remainders, scaled_exp_in_range};
 use super::log::log;
 use super::real::Real;
 
@@ -48,8 +48,8 @@ pub fn pixel_nats<R: Real>(x0: R, error: R, inverse_deviation: R) -> [R; 3] {
 
     let probability = below_top * above_bottom * inside;
     let floored = probability.lt(x0.constant(FLOOR));
-    // The logarithm works on bits, and would turn a NaN into a number.
-    let nats = probability * 0.0 - log(probability.at_least(x0.constant(FLOOR)));
+    // The exponential and the logarithm work on bits, and would turn a NaN into a number.
+    let nats = top * 0.0 - log(probability.at_least(x0.constant(FLOOR)));
     [nats, R::select(floored, zero, by_shift * scale), R::select(floored, zero, by_stretch * 0.5)]
 }
 
@@ -57,7 +57,8 @@ pub fn pixel_nats<R: Real>(x0: R, error: R, inverse_deviation: R) -> [R; 3] {
 #[inline(always)]
 fn sigmoid_factor<R: Real>(z: R, open: R::Mask) -> [R; 2] {
     let cubic = z * z * CUBIC;
-    let odds_against = R::select(open, z.constant(0.0), exp(-z * (cubic + LINEAR)));
-    let sigmoid = z.constant(1.0) / (odds_against + 1.0);
+    let (zero, one) = (z.constant(0.0), z.constant(1.0));
+    let odds_against = R::select(open, zero, scaled_exp_in_range(-z * (cubic + LINEAR), one, zero));
+    let sigmoid = one / (odds_against + 1.0);
     [sigmoid, odds_against * sigmoid * (cubic * 3.0 + LINEAR)]
 }

@@ -107,23 +107,30 @@ impl Formula for Loss {
 fn bound<E: Elements>(e: &E, x0: E::Real, error: E::Real, v: E::Real) -> [E::Real; 3] {
     let step = e.step();
     let minus_u = (v + 1.0) * -step.half_gap;
-    let [shrink, past_one, past_linear] = exp_and_remainders(minus_u);
     let z = error * step.error_scale;
-    // A perfect prediction costs nothing even where a runaway v has overflowed `shrink`.
-    let pull = E::Real::select(z.abs().le(z.constant(0.0)), z, z * shrink);
-    let (distance, by_error) = (z * pull, pull * step.error_scale);
-
-    E::Real::patch(
+    E::Real::either(
         step.is_not_first(),
-        [(past_linear + distance) * 0.5, by_error, (past_one + distance) * -0.5],
+        #[inline(always)]
+        || {
+            let [shrink, past_one, past_linear] = exp_and_remainders(minus_u);
+            let pull = scaled(z, shrink);
+            let distance = z * pull;
+            [(past_linear + distance) * 0.5, pull * step.error_scale, (past_one + distance) * -0.5]
+        },
         #[inline(always)]
         || match e.choices().data {
             Data::Pixels => pixel_nats(x0, error, exp(minus_u * 0.5) * step.error_scale),
-            Data::Continuous => [
-                (step.log_variance(v) + LOG_TWO_PI + distance) * 0.5,
-                by_error,
-                (distance - 1.0) * -0.5,
-            ],
+            Data::Continuous => {
+                let pull = scaled(z, exp(minus_u));
+                let nats = (step.log_variance(v) + LOG_TWO_PI + z * pull) * 0.5;
+                [nats, pull * step.error_scale, (z * pull - 1.0) * -0.5]
+            }
         },
     )
+}
+
+/// A perfect prediction costs nothing, even where a runaway v has overflowed the factor.
+#[inline(always)]
+fn scaled<R: Real>(z: R, factor: R) -> R {
+    R::select(z.abs().le(z.constant(0.0)), z, z * factor)
 }

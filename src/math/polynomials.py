@@ -43,7 +43,6 @@ def main() -> None:
         "//! Chebyshev fits, lowest power first. Written by polynomials.py.\n"
         "#![allow(clippy::approx_constant)]\n",
         fit("EXP_SINGLE", 5, *EXP),
-        fit("EXP_COARSE", 6, *EXP),
         fit("EXP_DOUBLE", 10, *EXP),
         fit("LOG_SINGLE", 8, *LOG),
         fit("LOG_DOUBLE", 20, *LOG),

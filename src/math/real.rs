@@ -47,6 +47,16 @@ pub trait Real:
         rare: impl FnOnce() -> [Self; N],
     ) -> [Self; N];
 
+    /// A choice that is the same for all of a sample's elements.
+    #[inline(always)]
+    fn either<const N: usize>(
+        condition: Self::Mask,
+        if_true: impl FnOnce() -> [Self; N],
+        if_false: impl FnOnce() -> [Self; N],
+    ) -> [Self; N] {
+        Self::patch(condition, if_true(), if_false)
+    }
+
     /// A NaN stays a NaN.
     #[inline(always)]
     fn at_most(self, limit: Self) -> Self {
@@ -90,6 +100,11 @@ pub trait Bits:
     fn constant(self, value: u64) -> Self;
     fn shift_left(self, count: u32) -> Self;
     fn shift_right(self, count: u32) -> Self;
+}
+
+/// What the reference result needs besides.
+pub trait Floor: Real {
+    fn floor(self) -> Self;
 }
 
 /// What the noise generator needs of f32 lanes besides.

@@ -1,25 +1,60 @@
 //! The reference result: Sigma rounded to 6 decimals, with the bits that CPython gives.
 //!
-//! A quick estimate settles nearly every element. The few that it leaves near a rounding boundary
-//! are redone by the definition's own steps, with the C library's `log` and `exp` as in CPython.
+//! Rounding hides a small error unless the value lies near a boundary. So an element is tried by
+//! a short polynomial, then by the definition with our exponential, and last by the definition
+//! with the C library's, as in CPython. It stops at the first that leaves no doubt.
 
-use super::exp::Accuracy;
-use super::real::Real;
-use super::variance::{Curve, Scalars, variance};
+use super::exp::{TAYLOR, scaled_exp_in_range, taylor_radii};
+use super::real::{Floor, Real};
+use super::variance::Scalars;
+use std::ops::{Add, Mul, Neg};
 
 const MILLION: f64 = 1e6;
 
-/// The definition, step by step.
-#[cold]
-#[inline(never)]
-pub fn by_definition(v: f64, step: &Scalars) -> f64 {
-    let Scalars { beta_t, alpha_bar_t, alpha_bar_prev } = *step;
-    let ratio = (1.0 - alpha_bar_prev) / (1.0 - alpha_bar_t);
-    let beta_tilde = ratio * beta_t;
-    // CPython raises where beta_tilde underflows to 0.
-    let log_beta_tilde = if beta_tilde > 0.0 { beta_tilde.ln() } else { ratio.ln() + beta_t.ln() };
-    let f = (v + 1.0) / 2.0;
-    round_to_6_decimals((f * beta_t.ln() + (1.0 - f) * log_beta_tilde).exp())
+/// A rounded result, which holds in the lanes that are in both masks.
+pub type Attempt<R> = (R, [<R as Real>::Mask; 2]);
+
+pub struct Definition {
+    log_beta: f64,
+    log_beta_tilde: f64,
+}
+
+impl Definition {
+    pub fn new(&Scalars { beta_t, alpha_bar_t, alpha_bar_prev }: &Scalars) -> Self {
+        let ratio = (1.0 - alpha_bar_prev) / (1.0 - alpha_bar_t);
+        let (beta_tilde, log_beta) = (ratio * beta_t, beta_t.ln());
+        // CPython raises where beta_tilde underflows to 0.
+        let log_beta_tilde = if beta_tilde > 0.0 { beta_tilde.ln() } else { ratio.ln() + log_beta };
+        Self { log_beta, log_beta_tilde }
+    }
+
+    #[inline(always)]
+    fn log_variance<T>(&self, v: T) -> T
+    where
+        T: Copy + Neg<Output = T> + Add<Output = T> + Add<f64, Output = T> + Mul<f64, Output = T>,
+    {
+        let f = (v + 1.0) * 0.5;
+        f * self.log_beta + (-f + 1.0) * self.log_beta_tilde
+    }
+
+    pub fn exactly(&self, v: f64) -> f64 {
+        round_to_6_decimals(self.log_variance(v).exp())
+    }
+
+    /// Where a result is neither plainly 0 nor too large to settle, both exponentials are within
+    /// 2^-49 of the truth.
+    #[inline(always)]
+    pub fn attempt<R: Real>(&self, v: R) -> Attempt<R> {
+        const DOUBT: f64 = 1.0 / (1u64 << 48) as f64;
+        let log_variance = self.log_variance(v);
+        // 10^6 = 2^19 * 1.907...
+        let (mantissa, exponent) = (v.constant(MILLION / 524288.0), v.constant(19.0));
+        let millionths = scaled_exp_in_range(log_variance, mantissa, exponent);
+        let nearest = millionths + R::ROUNDER - R::ROUNDER;
+        let farthest = millionths.mul_add(v.constant(DOUBT), (millionths - nearest).abs());
+        let in_range = log_variance.abs().le(v.constant(600.0));
+        (in_units(nearest), [farthest.lt(v.constant(0.5)), in_range])
+    }
 }
 
 /// Rounds the exact binary value, half to even.
@@ -35,30 +70,49 @@ fn round_to_6_decimals(x: f64) -> f64 {
     (if false_tie { scaled + 0.5f64.copysign(lost) } else { nearest }) / MILLION
 }
 
-/// How far the estimate may be from the definition's own result, relative to it. The estimate is
-/// within 1.1 * 2^-32 of the truth. The definition errs in its exponent by less than
-/// 8 (|v| + 1) (|log(beta_tilde)| + 1) 2^-53, which the two limits below keep under 2^-34.
-const DOUBT: f64 = 1.5 / (1u64 << 32) as f64;
-const LARGEST_V: f64 = 256.0;
-const SMALLEST_BETA: f64 = 1e-80;
-
-/// The curve of a million times Sigma, and the largest |v| that it can vouch for.
+/// Divides a whole number by a million, as a product with 1e-6 in two doubles. That is within
+/// 2^-104 of the quotient, which is never so close to a tie, so it rounds as the division would.
 #[inline(always)]
-pub fn in_millionths(step: &Scalars) -> (Curve<f64>, f64) {
-    let scaled = Scalars { beta_t: step.beta_t * MILLION, ..*step };
-    (scaled.curve(), if step.beta_t >= SMALLEST_BETA { LARGEST_V } else { -1.0 })
+fn in_units<R: Real>(millionths: R) -> R {
+    millionths.mul_add(millionths.constant(1e-6), millionths * 4.525188817411374e-23)
 }
 
-/// The rounded variance, and two masks: a lane is settled if it is in both.
-#[inline(always)]
-pub fn estimate<R: Real>(v: R, curve: &Curve<R>, largest_v: R, degree: usize) -> (R, [R::Mask; 2]) {
-    let millionths = variance(v, curve, degree, &Accuracy::COARSE);
-    let nearest = millionths + R::ROUNDER - R::ROUNDER;
-    let distance = millionths.mul_add(v.constant(DOUBT), (millionths - nearest).abs());
+/// The polynomial's own error. The definition errs by less than
+/// 8 (|v| + 1) (|log(beta_tilde)| + 1) 2^-53, which the next two limits keep under a quarter of it.
+const TOLERANCE: f64 = 1.0 / (1u64 << 32) as f64;
+const LARGEST_V: f64 = 256.0;
+pub const SMALLEST_BETA: f64 = 1e-80;
+pub const RADII: [f64; 9] = taylor_radii(TOLERANCE);
 
-    // 1e-6 in two doubles. The product is within 2^-104 of the quotient, which is never that
-    // close to a tie, so this rounds as the division would.
-    const MILLIONTH_LOW: f64 = 4.525188817411374e-23;
-    let rounded = nearest.mul_add(v.constant(1e-6), nearest * MILLIONTH_LOW);
-    (rounded, [distance.lt(v.constant(0.5)), v.abs().le(largest_v)])
+/// A million times Sigma as a polynomial in v, plus a half and the doubt. Its whole part is then the
+/// rounded result, unless less than twice the doubt is left over.
+pub struct Estimate {
+    coefficients: [f64; RADII.len()],
+    degree: usize,
+    largest_v: f64,
+    doubt: f64,
+}
+
+impl Estimate {
+    #[inline(always)]
+    pub fn new(middle: f64, half_gap: f64, degree: usize) -> Self {
+        let (mut coefficients, mut power) = ([0.0; _], middle * MILLION);
+        for k in 0..=degree {
+            coefficients[k] = power * TAYLOR[k];
+            power *= half_gap;
+        }
+        // Within a radius, Sigma stays below 1.5 times its middle.
+        let doubt = middle.mul_add(1.5 * MILLION * 1.3 * TOLERANCE, 4.0 * f64::EPSILON);
+        coefficients[0] += 0.5 + doubt;
+        let largest_v = (RADII[degree] / half_gap.abs()).min(LARGEST_V);
+        Self { coefficients, degree, largest_v, doubt }
+    }
+
+    #[inline(always)]
+    pub fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
+        let raised = v.polynomial(&self.coefficients[..=self.degree]);
+        let whole = raised.floor();
+        let clear = v.constant(2.0 * self.doubt).lt(raised - whole);
+        (in_units(whole), [clear, v.abs().le(v.constant(self.largest_v))])
+    }
 }

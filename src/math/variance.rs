@@ -14,7 +14,7 @@
 //! the square root and under 2 on the polynomial; and, times |v| gap / 2, it spends 2.1 on gap,
 //! 1 on the product and 0.3 on the range reduction.
 
-use super::exp::{Accuracy, TAYLOR, scaled_exp};
+use super::exp::{TAYLOR, radii, scaled_exp};
 use super::formula::{Elements, Formula, Input};
 use super::real::Real;
 
@@ -34,16 +34,16 @@ pub const NO_POLYNOMIAL: usize = 0;
 
 /// Sigma, by Taylor's polynomial of this degree in each lane where that is accurate enough.
 #[inline(always)]
-pub fn variance<R: Real>(v: R, curve: &Curve<R>, degree: usize, accuracy: &Accuracy) -> R {
+pub fn variance<R: Real>(v: R, curve: &Curve<R>, degree: usize) -> R {
     let x = v * curve.half_gap;
     if degree == NO_POLYNOMIAL {
-        return scaled_exp(x, curve.mantissa, curve.exponent, accuracy);
+        return scaled_exp(x, curve.mantissa, curve.exponent);
     }
     R::patch(
-        x.abs().le(x.constant(accuracy.radius[degree])),
+        x.abs().le(x.constant(radii::<R>()[degree])),
         [x.scaled_polynomial(&TAYLOR[..=degree], curve.middle)],
         #[inline(always)]
-        || [scaled_exp(x, curve.mantissa, curve.exponent, accuracy)],
+        || [scaled_exp(x, curve.mantissa, curve.exponent)],
     )[0]
 }
 
@@ -51,7 +51,7 @@ pub fn variance<R: Real>(v: R, curve: &Curve<R>, degree: usize, accuracy: &Accur
 /// covers |v| gap <= 0.12, which is nine steps in ten.
 #[inline(always)]
 pub fn variance_at_any_step<R: Real>(v: R, curve: &Curve<R>) -> R {
-    variance(v, curve, if R::DOUBLE { 8 } else { 4 }, Accuracy::full::<R>())
+    variance(v, curve, if R::DOUBLE { 8 } else { 4 })
 }
 
 /// A sum of two doubles, kept without rounding.

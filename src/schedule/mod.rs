@@ -58,7 +58,7 @@ impl Schedule {
     /// Where `t` is in the chain, or [`NOT_KEPT`].
     #[inline(always)]
     pub fn position(&self, t: i64) -> u32 {
-        usize::try_from(t).ok().and_then(|t| self.positions.get(t)).map_or(NOT_KEPT, |&at| at)
+        self.positions.get(t as usize).map_or(NOT_KEPT, |&at| at)
     }
 
     /// Where `t` is in the chain. A refusal calls it `name`.

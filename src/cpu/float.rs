@@ -1,0 +1,48 @@
+//! The two types that arithmetic is done in.
+
+use super::memory::VECTOR;
+use crate::job::Dtype;
+use crate::math::coefficients::Coefficients;
+use crate::schedule::Schedule;
+use fearless_simd::{SimdFloatElement, f32x16, f64x8, prelude::*, u8x64};
+
+pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
+    type Vector<S: Simd>: SimdFloat<S, Element = Self, ByteVector = u8x64<S>>;
+    const DTYPE: Dtype;
+    const BLANK_TABLE: &[Coefficients<Self>];
+    const LANES: usize = VECTOR / size_of::<Self>();
+
+    fn round_from(value: f64) -> Self;
+    fn truncate_bits(value: u64) -> Self::Bits;
+    /// An integer that sorts as a non-negative float does.
+    fn sort_key(&self) -> Self::Bits;
+    fn table(schedule: &Schedule) -> &[Coefficients<Self>];
+}
+
+macro_rules! float {
+    ($float:ty, $vector:ident, $dtype:ident, $table:ident) => {
+        impl Float for $float {
+            type Vector<S: Simd> = $vector<S>;
+            const DTYPE: Dtype = Dtype::$dtype;
+            const BLANK_TABLE: &[Coefficients<Self>] = &[Coefficients::filled(0.0)];
+
+            #[inline(always)]
+            fn round_from(value: f64) -> Self {
+                value as Self
+            }
+            #[inline(always)]
+            fn truncate_bits(value: u64) -> Self::Bits {
+                value as Self::Bits
+            }
+            #[inline(always)]
+            fn sort_key(&self) -> Self::Bits {
+                self.to_bits()
+            }
+            fn table(schedule: &Schedule) -> &[Coefficients<Self>] {
+                &schedule.$table
+            }
+        }
+    };
+}
+float!(f32, f32x16, F32, singles);
+float!(f64, f64x8, F64, doubles);
