@@ -66,7 +66,7 @@ python/lipv/liblipv.so: $(RELEASE)/liblipv.so
 	install -m 755 $< $@
 
 test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
-	$(CARGO) test --release --locked
+	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked
 	$(VENV)/bin/pytest
 
 lint: $(VENV)/.test
@@ -83,7 +83,7 @@ build/peers.o: benches/peers.c benches/peers.h
 	@mkdir -p build
 	$(CC) $(PEER_FLAGS) -c $< -o $@
 
-build/bench-%: benches/%.c benches/timing.h build/peers.o build/liblipv.so
+build/bench-%: benches/%.c benches/timing.h benches/host.h build/peers.o build/liblipv.so
 	$(CC) $(CFLAGS) -fopenmp $< build/peers.o -o $@ $(LINK) -lsleef
 
 bench:
@@ -96,6 +96,10 @@ bench-c: build/bench-variance build/bench-batch
 
 bench-python: python/lipv/liblipv.so $(VENV)/.bench
 	PYTHONPATH=python $(VENV)/bin/python benches/python.py
+
+# What tests/gpu.sh needs, so that the machine with the GPU needs no Rust.
+gpu-binaries: build/liblipv.so python/lipv/liblipv.so
+	install -s $$($(CARGO) test --release --locked --test abi --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p') build/abi-tests
 
 clean:
 	rm -rf build python/lipv/liblipv.so

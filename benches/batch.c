@@ -1,5 +1,5 @@
 // The calls over a batch, in each type and layout, beside a copy of the bytes that they move.
-#include "timing.h"
+#include "host.h"
 
 typedef enum { STEP, SEEDED_STEP, LOSS, VARIANCE, NORMAL, ADD_NOISE, PRIOR } call;
 

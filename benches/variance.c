@@ -1,6 +1,6 @@
 // The three scalar calls beside glibc's vector exp, SLEEF and memcpy.
 #include "peers.h"
-#include "timing.h"
+#include "host.h"
 
 enum { ROUNDED, F64, F32 };
 static const char *names[] = {"rounded", "f64", "f32"};
@@ -81,6 +81,26 @@ int main(int argc, char **argv) {
             row("1000, 0.5, unaligned", call, sizes[i], 0.5, 1, full, 250, 1);
             if (cores > 1 && sizes[i] > 50000) row("1000, 0.5, unaligned", call, sizes[i], 0.5, 1, full, 250, cores);
         }
+    }
+
+    printf("-- one call after a pause, when the threads are asleep: microseconds on one thread and on all\n");
+    for (size_t n = 100000; n < 7000000; n *= 2) {
+        float *v = normals(n, LIPV_F32, 1), *out = normals(n, LIPV_F32, 2);
+        printf("f32 %8zu", n);
+        for (int all = 0; all < 2; all++) {
+            double times[101];
+            check(lipv_set_num_threads(all ? cores : 1));
+            for (size_t i = 0; i < COUNT(times); i++) {
+                for (double end = now() + 2e6; now() < end;) continue;
+                double start = now();
+                check(lipv_variance_f32(v, n, 0.01, 0.078, 0.0788, out));
+                times[i] = now() - start;
+            }
+            qsort(times, COUNT(times), sizeof(double), ascending);
+            printf(" %8.1f", times[COUNT(times) / 2] / 1e3);
+        }
+        printf("\n");
+        free(v), free(out);
     }
     return 0;
 }

@@ -55,8 +55,8 @@ pub extern "C" fn lipv_last_error() -> *const c_char {
 /// Sets the most threads that a call may use, the caller's included, for the whole process.
 ///
 /// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-/// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call with under about
-/// 50 microseconds of work stays on the caller's thread.
+/// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call uses threads from
+/// about 120 microseconds of work, or from 20 when it follows closely on another.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
     guard(move || {

@@ -17,7 +17,8 @@ const TASK: usize = 8192;
 /// The most partial sums that are held at once, and so the most parts of a sample.
 const PARTS: usize = 512;
 const PICOSECONDS_PER_NORMAL: usize = 300;
-const PICOSECONDS_PER_RANK: usize = 2000;
+const PICOSECONDS_PER_RANK: usize = 1000;
+const PICOSECONDS_PER_SAMPLE: usize = 1000;
 
 pub fn run<K: Formula>(job: &Checked) -> Result {
     if job.double { run_in::<f64, K>(job) } else { run_in::<f32, K>(job) }
@@ -30,17 +31,18 @@ fn run_in<F: Float, K: Formula>(job: &Checked) -> Result {
     }
     let each = K::PICOSECONDS * size_of::<F>() / 4
         + job.generator.map_or(0, |_| PICOSECONDS_PER_NORMAL)
-        + job.rank.map_or(0, |_| PICOSECONDS_PER_RANK);
-    let threads = pool::threads_for((job.batch * job.sample_size).saturating_mul(each));
-    if let Some(rank) = job.rank {
-        return ranked(&context, threads, rank, rows::rank::<F, K>, rows::apply::<F, K>);
-    }
-    if job.sample_size <= Block::capacity::<F>() {
-        small_samples(&context, threads, rows::apply::<F, K>);
-    } else {
-        large_samples(&context, threads, rows::apply::<F, K>);
-    }
-    Ok(())
+        + job.rank.map_or(0, |_| PICOSECONDS_PER_RANK)
+        + PICOSECONDS_PER_SAMPLE / job.sample_size;
+    pool::with_threads_for((job.batch * job.sample_size).saturating_mul(each), |threads| {
+        match job.rank {
+            Some(rank) => ranked(&context, threads, rank, rows::rank::<F, K>, rows::apply::<F, K>)?,
+            None if job.sample_size <= Block::capacity::<F>() => {
+                small_samples(&context, threads, rows::apply::<F, K>)
+            }
+            None => large_samples(&context, threads, rows::apply::<F, K>),
+        }
+        Ok(())
+    })
 }
 
 /// A block holds whole samples.

@@ -186,7 +186,6 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
         rare: impl FnOnce() -> [Self; RESULTS],
     ) -> [Self; RESULTS] {
         if !Self::all(keep) {
-            std::hint::cold_path();
             let rare = rare();
             for i in 0..RESULTS {
                 usual[i] = Self::select(keep, usual[i], rare[i]);

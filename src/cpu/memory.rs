@@ -97,12 +97,16 @@ pub fn finish_streaming() {
     }
 }
 
-/// Asks for a cache line early. Any address will do: this cannot fault.
+/// Asks for the `vectors` vectors that a loop now at `address` will reach in a kilobyte. A
+/// processor's own prefetcher stops at each page's end, and this cannot fault.
 #[inline(always)]
-pub fn prefetch(_address: *const u8) {
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn prefetch_ahead<F>(address: *const F, vectors: usize) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has this instruction.
-    unsafe {
-        _mm_prefetch::<_MM_HINT_T0>(_address.cast())
+    for vector in 0..vectors {
+        // SAFETY: every x86-64 has this instruction.
+        unsafe {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast::<i8>().wrapping_add(1024 + vector * VECTOR))
+        }
     }
 }

@@ -4,12 +4,18 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use std::ffi::CStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 pub const MOST_THREADS: usize = 1024;
-/// Waking a thread costs the caller a few microseconds, and it starts some tens later.
-const PICOSECONDS_PER_THREAD: usize = 25_000_000;
+/// The least work that is worth a thread that is awake.
+const PICOSECONDS_PER_THREAD: usize = 10_000_000;
+/// The least work that is worth waking threads: that costs the caller some 10 microseconds, and
+/// they start some 60 later.
+const PICOSECONDS_TO_WAKE: usize = 120_000_000;
+/// About how long rayon's idle threads look for work before they sleep.
+const NANOSECONDS_AWAKE: u64 = 20_000;
 
 /// 0 stands for the default, until that is looked up.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -39,13 +45,25 @@ fn from_environment(name: &CStr) -> Option<usize> {
     value.to_str().ok()?.split(',').next()?.trim().parse().ok().filter(|&count| count > 0)
 }
 
-/// How many threads pay for this much work.
-#[inline(always)]
-pub fn threads_for(picoseconds: usize) -> usize {
-    match picoseconds / PICOSECONDS_PER_THREAD {
-        0 | 1 => 1,
-        useful => useful.min(threads()),
+/// Runs `job` with as many threads as pay for this much work.
+///
+/// A middling job gets threads only if it follows closely on another, as in a tight loop. Then they
+/// are awake, or will be for the next.
+pub fn with_threads_for<T>(picoseconds: usize, job: impl FnOnce(usize) -> T) -> T {
+    static LAST_END: AtomicU64 = AtomicU64::new(0);
+    let useful = picoseconds / PICOSECONDS_PER_THREAD;
+    if useful < 2 {
+        return job(1);
     }
+    let awake = nanoseconds().wrapping_sub(LAST_END.load(Relaxed)) < NANOSECONDS_AWAKE;
+    let result =
+        job(if awake || picoseconds >= PICOSECONDS_TO_WAKE { useful.min(threads()) } else { 1 });
+    LAST_END.store(nanoseconds(), Relaxed);
+    result
+}
+
+fn nanoseconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
 }
 
 /// Calls `work(thread, task)` once for each task. No two threads have the same `thread`, which is

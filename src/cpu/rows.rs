@@ -4,6 +4,7 @@ use super::block::{Block, Context, Operands, Rows, Sums};
 use super::float::Float;
 use super::lanes::{Lanes, is_wide};
 use super::level::with_simd;
+use super::memory::prefetch_ahead;
 use crate::job::HostTimes;
 use crate::math::coefficients::{Coefficients, Settings};
 use crate::math::formula::{Choices, Elements, Formula, Input, MEANS};
@@ -99,13 +100,25 @@ fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
     // With an inner loop, the compiler would set up its constants anew for each row.
     if SHORT && length == F::LANES {
         for_each_row!(|row, totals| {
-            K::apply(&mut Piece::<S, F, 1> { row, totals, offset: 0, count: F::LANES });
+            K::apply(&mut Piece::<S, F, 1> {
+                row,
+                totals,
+                offset: 0,
+                count: F::LANES,
+                in_bulk: false,
+            });
         });
         return;
     }
     if SHORT {
         for_each_row!(|row, totals| {
-            K::apply(&mut Piece::<S, F, 1> { row, totals, offset: 0, count: length % F::LANES });
+            K::apply(&mut Piece::<S, F, 1> {
+                row,
+                totals,
+                offset: 0,
+                count: length % F::LANES,
+                in_bulk: false,
+            });
         });
         return;
     }
@@ -113,16 +126,28 @@ fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
         let bulk = length - length % (2 * F::LANES);
         if const { is_wide::<S>() } {
             for offset in (0..bulk).step_by(2 * F::LANES) {
-                K::apply(&mut Piece::<S, F, 2> { row, totals, offset, count: F::LANES });
+                K::apply(&mut Piece::<S, F, 2> {
+                    row,
+                    totals,
+                    offset,
+                    count: F::LANES,
+                    in_bulk: true,
+                });
             }
         } else {
             for offset in (0..bulk).step_by(F::LANES) {
-                K::apply(&mut Piece::<S, F, 1> { row, totals, offset, count: F::LANES });
+                K::apply(&mut Piece::<S, F, 1> {
+                    row,
+                    totals,
+                    offset,
+                    count: F::LANES,
+                    in_bulk: true,
+                });
             }
         }
         for offset in (bulk..length).step_by(F::LANES) {
             let count = F::LANES.min(length - offset);
-            K::apply(&mut Piece::<S, F, 1> { row, totals, offset, count });
+            K::apply(&mut Piece::<S, F, 1> { row, totals, offset, count, in_bulk: false });
         }
     });
 }
@@ -145,6 +170,8 @@ struct Piece<'a, S: Simd, F: Float, const N: usize> {
     totals: &'a mut [Lanes<S, F>; MEANS],
     offset: usize,
     count: usize,
+    /// Whether much of the row is likely still to come.
+    in_bulk: bool,
 }
 
 impl<S: Simd, F: Float, const N: usize> Piece<'_, S, F, N> {
@@ -156,15 +183,12 @@ impl<S: Simd, F: Float, const N: usize> Piece<'_, S, F, N> {
     #[inline(always)]
     fn address(&self, rows: Rows<F>) -> *mut F {
         let address = rows.first.wrapping_add(self.row.index * rows.stride + self.offset);
-        if N > 1 && PREFETCH > 0 {
-            for i in 0..N {
-                super::memory::prefetch(address.cast::<u8>().wrapping_add(PREFETCH + 64 * i));
-            }
+        if self.in_bulk {
+            prefetch_ahead(address, N);
         }
         address
     }
 }
-const PREFETCH: usize = 1024;
 
 impl<S: Simd, F: Float, const N: usize> Elements for Piece<'_, S, F, N> {
     type Real = Lanes<S, F, N>;

@@ -56,17 +56,18 @@ impl<F: Float> Arrays<F> {
     fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
         let bytes = self.count * size_of::<F>();
         self.streaming = bytes >= STREAMING_BYTES && self.v != self.out;
-        let threads = pool::threads_for(bytes.saturating_mul(PICOSECONDS_PER_BYTE));
-        if threads == 1 {
-            return run(self, step);
-        }
-        let length = (bytes / (threads * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
-        let whole = &self;
-        pool::for_each(self.count.div_ceil(length), threads, &|_, task| {
-            let start = task * length;
-            let (v, out) = (whole.v.wrapping_add(start), whole.out.wrapping_add(start));
-            run(Self { v, out, count: length.min(whole.count - start), ..*whole }, step);
-        });
+        pool::with_threads_for(bytes.saturating_mul(PICOSECONDS_PER_BYTE), |threads| {
+            if threads == 1 {
+                return run(self, step);
+            }
+            let length = (bytes / (threads * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
+            let whole = &self;
+            pool::for_each(self.count.div_ceil(length), threads, &|_, task| {
+                let start = task * length;
+                let (v, out) = (whole.v.wrapping_add(start), whole.out.wrapping_add(start));
+                run(Self { v, out, count: length.min(whole.count - start), ..*whole }, step);
+            });
+        })
     }
 
     #[inline(always)]
@@ -99,16 +100,7 @@ impl<F: Float> Arrays<F> {
         while done + N * F::LANES <= self.count {
             // SAFETY: these elements are below `count`, and `out` is aligned here.
             unsafe {
-                for i in 0..N {
-                    memory::prefetch(
-                        self.v.add(done + i * F::LANES).cast::<u8>().wrapping_add(1024),
-                    );
-                    if !self.streaming {
-                        memory::prefetch(
-                            self.out.add(done + i * F::LANES).cast::<u8>().wrapping_add(1024),
-                        );
-                    }
-                }
+                memory::prefetch_ahead(self.v.add(done), N);
                 let result = function.of(Lanes::<S, F, N>::load(simd, self.v.add(done), F::LANES));
                 if self.streaming {
                     for i in 0..N {
@@ -118,6 +110,7 @@ impl<F: Float> Arrays<F> {
                         );
                     }
                 } else {
+                    memory::prefetch_ahead(self.out.add(done), N);
                     result.store(self.out.add(done), F::LANES);
                 }
             }

@@ -78,19 +78,31 @@ pub trait Real:
     /// The polynomial with these coefficients, lowest power first, each times `scale`.
     #[inline(always)]
     fn scaled_polynomial(self, coefficients: &[f64], scale: Self) -> Self {
-        let mut power = coefficients.len() - 1;
-        let mut sum = scale * coefficients[power];
-        while power > 0 {
-            power -= 1;
-            sum = sum.mul_add(self, scale * coefficients[power]);
+        if coefficients.len() < 10 {
+            return horner(self, coefficients, 1, scale);
         }
-        sum
+        // Even and odd powers apart, which halves the chain of dependent steps.
+        let square = self * self;
+        horner(square, &coefficients[1..], 2, scale)
+            .mul_add(self, horner(square, coefficients, 2, scale))
     }
 
     #[inline(always)]
     fn polynomial(self, coefficients: &[f64]) -> Self {
         self.scaled_polynomial(coefficients, self.constant(1.0))
     }
+}
+
+/// Horner's rule on every `stride`th coefficient.
+#[inline(always)]
+fn horner<R: Real>(x: R, coefficients: &[f64], stride: usize, scale: R) -> R {
+    let mut index = (coefficients.len() - 1) / stride * stride;
+    let mut sum = scale * coefficients[index];
+    while index > 0 {
+        index -= stride;
+        sum = sum.mul_add(x, scale * coefficients[index]);
+    }
+    sum
 }
 
 /// Wrapping unsigned integers as wide as the floats.

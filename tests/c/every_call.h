@@ -18,7 +18,7 @@ static void *library;
 
 static inline void open_library(void) { REQUIRE(library = dlopen("liblipv.so", RTLD_NOW)); }
 
-// SMALL is odd, for partial vectors. LARGE is enough for every call to use threads.
+// SMALL is odd, for partial vectors. LARGE is enough for the step and the loss to wake threads.
 enum { SMALL = 3 * 67, LARGE = 3 * 170001, BATCH = 2 };
 
 static inline uint64_t mix(uint64_t hash, const void *data, size_t bytes) {

@@ -1,0 +1,119 @@
+"""lipv.h in ctypes."""
+
+from ctypes import CDLL, Structure, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64
+from ctypes import c_void_p as pointer
+from pathlib import Path
+from typing import Any
+
+
+class Error(ValueError):
+    """A refused call. Nothing was written."""
+
+
+ZERO = 1e-300
+F32, F64, F16, BF16 = 1, 2, 3, 4
+DEVICE_CUDA = 1
+CHANNELS_LAST = 1
+SPACING = {"openai": 0, "ddim": 1, "leading": 2, "trailing": 3, "linspace": 4}
+PREDICTION = {"epsilon": 0, "sample": 1, "v_prediction": 2}
+VARIANCE = {"learned_range": 0, "fixed_small": 1, "fixed_large": 2}
+OBJECTIVE = {"hybrid": 0, "vlb": 1}
+DATA = {"pixels": 1, "continuous": 2}
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+_BATCH = [
+    *_fields(c_size_t, "struct_size batch sample_size"),
+    *_fields(c_int32, "dtype device"),
+    ("stream", pointer),
+]
+_TIMED = [*_BATCH, ("t", c_int64), ("t_per_sample", pointer)]
+_NETWORK = [
+    *_TIMED,
+    *_fields(pointer, "model_output v"),
+    *_fields(c_int32, "model_dtype layout"),
+    ("channels", c_size_t),
+    *_fields(c_int32, "prediction variance"),
+    ("clip", c_double),
+]
+
+
+class lipv_coefficients(Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        *_fields(c_double, "beta alpha_bar alpha_bar_prev beta_tilde mean_x0 mean_x"),
+        *_fields(c_double, "min_log_variance gap"),
+    ]
+
+
+class lipv_variance_at_args(Structure):
+    _fields_ = [*_TIMED, *_fields(pointer, "v variance log_variance")]
+
+
+class lipv_normal_args(Structure):
+    _fields_ = [*_BATCH, *_fields(c_uint64, "seed first_sample"), ("out", pointer)]
+
+
+class lipv_step_args(Structure):
+    _fields_ = [
+        *_NETWORK,
+        *_fields(pointer, "x x_prev mean log_variance x0 noise"),
+        ("seed", c_uint64),
+        ("use_seed", c_int64),
+        ("first_sample", c_uint64),
+        *_fields(c_double, "temperature threshold_quantile threshold_max"),
+        ("uncond", pointer),
+        ("guidance_scale", c_double),
+        ("classifier_grad", pointer),
+    ]
+
+
+class lipv_add_noise_args(Structure):
+    _fields_ = [*_TIMED, *_fields(pointer, "x0 noise x_t")]
+
+
+class lipv_loss_args(Structure):
+    _fields_ = [
+        *_NETWORK,
+        *_fields(pointer, "x0 noise"),
+        *_fields(c_int32, "data objective"),
+        ("vb_weight", c_double),
+        *_fields(pointer, "weights loss mse vb grad grad_v"),
+    ]
+
+
+class lipv_prior_bpd_args(Structure):
+    _fields_ = [*_BATCH, *_fields(pointer, "x0 out")]
+
+
+# The build adds a tag to the file's name.
+library = CDLL(str(min(Path(__file__).parent.glob("liblipv*.so"))))
+
+_SIGNATURES: dict[str, list[Any]] = {
+    "learned_variance variance_f64 variance_f32": [pointer, c_size_t, *[c_double] * 3, pointer],
+    "schedule_from_betas": [pointer, c_size_t, pointer],
+    "schedule_linear schedule_scaled_linear schedule_sigmoid": [c_size_t, *[c_double] * 2, pointer],
+    "schedule_cosine": [c_size_t, pointer],
+    "schedule_respace": [pointer, c_char_p, pointer],
+    "schedule_respace_n": [pointer, c_size_t, c_int32, c_int64, pointer],
+    "schedule_keep": [pointer, pointer, c_size_t, pointer],
+    "schedule_timesteps": [pointer, pointer, c_size_t],
+    "schedule_at": [pointer, c_int64, pointer],
+    "schedule_with_zero_terminal_snr variance_at step add_noise loss prior_bpd": [pointer] * 2,
+    "schedule_free schedule_length normal": [pointer],
+    "set_num_threads": [c_int32],
+}
+for _names, _arguments in _SIGNATURES.items():
+    for _name in _names.split():
+        getattr(library, f"lipv_{_name}").argtypes = _arguments
+library.lipv_schedule_free.restype = None
+library.lipv_schedule_length.restype = c_size_t
+library.lipv_version.restype = library.lipv_last_error.restype = c_char_p
+
+
+def check(status: int) -> None:
+    if status:
+        raise Error(library.lipv_last_error().decode(errors="replace"))

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Runs every check that needs a GPU, then the GPU benchmarks. Name some parts to run only those.
+#
+# It needs what `make gpu-binaries` builds, perhaps on another machine: build/liblipv.so*,
+# build/abi-tests and python/lipv/liblipv.so. This machine needs the CUDA toolkit, and a Python
+# with pytest, PyTorch, diffusers and JAX.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PYTHONPATH=python${PYTHONPATH:+:$PYTHONPATH} LD_LIBRARY_PATH=build${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+with_nvcc() {
+    nvcc -O2 -Iinclude "$1" -o build/gpu-program -Lbuild -llipv
+    build/gpu-program
+}
+
+for part in ${@:-abi sanitizer example python bench-c bench-python}; do
+    echo "== $part"
+    case $part in
+        abi) build/abi-tests --ignored cuda::gpu ;;
+        sanitizer)
+            for tool in memcheck racecheck synccheck; do
+                LIPV_CUDA_CASES=60 compute-sanitizer --tool $tool --error-exitcode 1 \
+                    build/abi-tests --quiet --ignored cuda::gpu::results cuda::gpu::an_unusable
+            done
+            ;;
+        example) with_nvcc examples/cuda.c ;;
+        python)
+            # TF32 would round the test networks' convolutions to 10 bits.
+            NVIDIA_TF32_OVERRIDE=0 LIPV_TEST_DEVICE=cuda python3 -m pytest -q --tb=short \
+                tests/python/{gpu_torch,test_torch,test_diffusers}.py
+            ;;
+        bench-c) with_nvcc benches/cuda.c ;;
+        bench-python) python3 benches/python.py cuda ;;
+        *) echo "there is no part called $part" >&2; exit 2 ;;
+    esac
+done
