@@ -12,12 +12,13 @@ CFLAGS ?= -O2
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 MAJOR := $(firstword $(subst ., ,$(VERSION)))
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+EXPORTS = $(shell sed -n 's/^[a-z].*[ *]\(lipv_[a-z0-9_]*\)(.*)*/\1/p' include/lipv.h)
 VENV ?= build/venv
 LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,'$$ORIGIN'
 
-.PHONY: library run header install test lint bench bench-c bench-python gpu-binaries pictures clean
+.PHONY: library run header install test lint bench bench-c bench-python test-arm gpu-binaries pictures clean
 
-library: build/liblipv.so
+library: build/liblipv.so build/liblipv.a
 
 $(RELEASE)/liblipv.so: Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
 	$(CARGO) build --release --locked
@@ -43,11 +44,18 @@ ROOT = $(DESTDIR)$(PREFIX)
 UP = $(shell echo '$(LIBDIR)' | sed 's|[^/][^/]*|..|g')
 FILL = sed -e 's|@VERSION@|$(VERSION)|g; s|@MAJOR@|$(MAJOR)|g; s|@UP@|$(UP)|g'
 
-install: $(RELEASE)/liblipv.so
+# Cargo's archive exports all of Rust's runtime, which would clash with another Rust library's.
+build/liblipv.a: $(RELEASE)/liblipv.so
+	@mkdir -p build
+	$(LD) -r --gc-sections $(EXPORTS:%=-u %) $(RELEASE)/liblipv.a -o build/lipv.o
+	objcopy --strip-debug -R .llvmbc -R .llvmcmd -R .group --wildcard --keep-global-symbol='lipv_*' build/lipv.o
+	$(AR) rcs $@ build/lipv.o
+
+install: build/liblipv.a
 	@case '$(LIBDIR)' in /*) echo 'LIBDIR must be relative to PREFIX, such as lib64' >&2; exit 1;; esac
 	install -d "$(ROOT)/include" "$(ROOT)/$(LIBDIR)/pkgconfig" "$(ROOT)/$(LIBDIR)/cmake/lipv"
 	install -m 644 include/lipv.h include/lipv.f90 "$(ROOT)/include"
-	install -m 644 $(RELEASE)/liblipv.a "$(ROOT)/$(LIBDIR)"
+	install -m 644 build/liblipv.a "$(ROOT)/$(LIBDIR)"
 	install -m 755 $(RELEASE)/liblipv.so "$(ROOT)/$(LIBDIR)/liblipv.so.$(VERSION)"
 	ln -sf liblipv.so.$(VERSION) "$(ROOT)/$(LIBDIR)/liblipv.so.$(MAJOR)"
 	ln -sf liblipv.so.$(MAJOR) "$(ROOT)/$(LIBDIR)/liblipv.so"
@@ -68,6 +76,14 @@ python/lipv/liblipv.so: $(RELEASE)/liblipv.so
 test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
 	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked
 	$(VENV)/bin/pytest
+
+# Needs Rust's standard library for the target, gcc and g++ for it, and qemu-user.
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64
+test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
+test-arm: export QEMU_CPU ?= neoverse-n1
+test-arm:
+	LIPV_TEST_RUNNER=qemu-aarch64 $(CARGO) test --release --locked --target aarch64-unknown-linux-gnu
 
 lint: $(VENV)/.test
 	$(CARGO) fmt --check

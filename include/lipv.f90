@@ -1,0 +1,371 @@
+! lipv for Fortran 2008 and later. Compile this file with your program; lipv.h is the manual.
+!
+! Each struct starts out with its struct_size set and every option at its default. Unsigned C
+! integers are signed here. Give tensors with c_loc(), and end a spacing with c_null_char.
+module lipv
+  use, intrinsic :: iso_c_binding
+  implicit none
+
+  integer(c_int32_t), parameter :: LIPV_OK = 0
+  integer(c_int32_t), parameter :: LIPV_ERROR_NULL = 1
+  integer(c_int32_t), parameter :: LIPV_ERROR_RANGE = 2
+  integer(c_int32_t), parameter :: LIPV_ERROR_SWAPPED = 3
+  integer(c_int32_t), parameter :: LIPV_ERROR_FIRST_STEP = 4
+  integer(c_int32_t), parameter :: LIPV_ERROR_OVERLAP = 5
+  integer(c_int32_t), parameter :: LIPV_ERROR_ALIGNMENT = 6
+  integer(c_int32_t), parameter :: LIPV_ERROR_TOO_LARGE = 7
+  integer(c_int32_t), parameter :: LIPV_ERROR_ENUM = 8
+  integer(c_int32_t), parameter :: LIPV_ERROR_STRUCT_SIZE = 9
+  integer(c_int32_t), parameter :: LIPV_ERROR_CONFLICT = 10
+  integer(c_int32_t), parameter :: LIPV_ERROR_MISSING = 11
+  integer(c_int32_t), parameter :: LIPV_ERROR_SPACING = 12
+  integer(c_int32_t), parameter :: LIPV_ERROR_TIMESTEP = 13
+  integer(c_int32_t), parameter :: LIPV_ERROR_ZERO_SNR = 14
+  integer(c_int32_t), parameter :: LIPV_ERROR_MEMORY = 15
+  integer(c_int32_t), parameter :: LIPV_ERROR_UNSUPPORTED = 16
+  integer(c_int32_t), parameter :: LIPV_ERROR_NO_CUDA = 17
+  integer(c_int32_t), parameter :: LIPV_ERROR_CUDA = 18
+  integer(c_int32_t), parameter :: LIPV_ERROR_DEVICE_POINTER = 19
+  integer(c_int32_t), parameter :: LIPV_ERROR_INTERNAL = 20
+
+  real(c_double), parameter :: LIPV_ZERO = 1e-300_c_double
+
+  integer(c_int32_t), parameter :: LIPV_SIMD_BEST = 0
+  integer(c_int32_t), parameter :: LIPV_SIMD_BASELINE = 1
+  integer(c_int32_t), parameter :: LIPV_SIMD_AVX2 = 2
+  integer(c_int32_t), parameter :: LIPV_SIMD_AVX512 = 3
+
+  integer(c_int32_t), parameter :: LIPV_SPACING_OPENAI = 0
+  integer(c_int32_t), parameter :: LIPV_SPACING_DDIM = 1
+  integer(c_int32_t), parameter :: LIPV_SPACING_LEADING = 2
+  integer(c_int32_t), parameter :: LIPV_SPACING_TRAILING = 3
+  integer(c_int32_t), parameter :: LIPV_SPACING_LINSPACE = 4
+
+  integer(c_int32_t), parameter :: LIPV_F32 = 1
+  integer(c_int32_t), parameter :: LIPV_F64 = 2
+  integer(c_int32_t), parameter :: LIPV_F16 = 3
+  integer(c_int32_t), parameter :: LIPV_BF16 = 4
+
+  integer(c_int32_t), parameter :: LIPV_DEVICE_CPU = 0
+  integer(c_int32_t), parameter :: LIPV_DEVICE_CUDA = 1
+
+  integer(c_int32_t), parameter :: LIPV_CHANNELS_FIRST = 0
+  integer(c_int32_t), parameter :: LIPV_CHANNELS_LAST = 1
+
+  integer(c_int32_t), parameter :: LIPV_PREDICTION_EPSILON = 0
+  integer(c_int32_t), parameter :: LIPV_PREDICTION_SAMPLE = 1
+  integer(c_int32_t), parameter :: LIPV_PREDICTION_V = 2
+
+  integer(c_int32_t), parameter :: LIPV_VARIANCE_LEARNED_RANGE = 0
+  integer(c_int32_t), parameter :: LIPV_VARIANCE_FIXED_SMALL = 1
+  integer(c_int32_t), parameter :: LIPV_VARIANCE_FIXED_LARGE = 2
+
+  integer(c_int32_t), parameter :: LIPV_OBJECTIVE_HYBRID = 0
+  integer(c_int32_t), parameter :: LIPV_OBJECTIVE_VLB = 1
+
+  integer(c_int32_t), parameter :: LIPV_DATA_PIXELS = 1
+  integer(c_int32_t), parameter :: LIPV_DATA_CONTINUOUS = 2
+
+  integer(c_size_t), parameter :: LIPV_MAX_STEPS = 10000000
+
+  type, bind(c) :: lipv_coefficients
+    integer(c_size_t) :: struct_size = 72
+    real(c_double) :: beta = 0, alpha_bar = 0, alpha_bar_prev = 0, beta_tilde = 0
+    real(c_double) :: mean_x0 = 0, mean_x = 0, min_log_variance = 0, gap = 0
+  end type
+
+  type, bind(c) :: lipv_variance_at_args
+    integer(c_size_t) :: struct_size = 80, batch = 0, sample_size = 0
+    integer(c_int32_t) :: dtype = 0, device = 0
+    type(c_ptr) :: stream = c_null_ptr
+    integer(c_int64_t) :: t = 0
+    type(c_ptr) :: t_per_sample = c_null_ptr, v = c_null_ptr, variance = c_null_ptr
+    type(c_ptr) :: log_variance = c_null_ptr
+  end type
+
+  type, bind(c) :: lipv_normal_args
+    integer(c_size_t) :: struct_size = 64, batch = 0, sample_size = 0
+    integer(c_int32_t) :: dtype = 0, device = 0
+    type(c_ptr) :: stream = c_null_ptr
+    integer(c_int64_t) :: seed = 0, first_sample = 0
+    type(c_ptr) :: out = c_null_ptr
+  end type
+
+  type, bind(c) :: lipv_step_args
+    integer(c_size_t) :: struct_size = 224, batch = 0, sample_size = 0
+    integer(c_int32_t) :: dtype = 0, device = 0
+    type(c_ptr) :: stream = c_null_ptr
+    integer(c_int64_t) :: t = 0
+    type(c_ptr) :: t_per_sample = c_null_ptr, model_output = c_null_ptr, v = c_null_ptr
+    integer(c_int32_t) :: model_dtype = 0, layout = 0
+    integer(c_size_t) :: channels = 0
+    integer(c_int32_t) :: prediction = 0, variance = 0
+    real(c_double) :: clip = 0
+    type(c_ptr) :: x = c_null_ptr, x_prev = c_null_ptr, mean = c_null_ptr
+    type(c_ptr) :: log_variance = c_null_ptr, x0 = c_null_ptr, noise = c_null_ptr
+    integer(c_int64_t) :: seed = 0, use_seed = 0, first_sample = 0
+    real(c_double) :: temperature = 0, threshold_quantile = 0, threshold_max = 0
+    type(c_ptr) :: uncond = c_null_ptr
+    real(c_double) :: guidance_scale = 0
+    type(c_ptr) :: classifier_grad = c_null_ptr
+  end type
+
+  type, bind(c) :: lipv_add_noise_args
+    integer(c_size_t) :: struct_size = 80, batch = 0, sample_size = 0
+    integer(c_int32_t) :: dtype = 0, device = 0
+    type(c_ptr) :: stream = c_null_ptr
+    integer(c_int64_t) :: t = 0
+    type(c_ptr) :: t_per_sample = c_null_ptr, x0 = c_null_ptr, noise = c_null_ptr
+    type(c_ptr) :: x_t = c_null_ptr
+  end type
+
+  type, bind(c) :: lipv_loss_args
+    integer(c_size_t) :: struct_size = 184, batch = 0, sample_size = 0
+    integer(c_int32_t) :: dtype = 0, device = 0
+    type(c_ptr) :: stream = c_null_ptr
+    integer(c_int64_t) :: t = 0
+    type(c_ptr) :: t_per_sample = c_null_ptr, model_output = c_null_ptr, v = c_null_ptr
+    integer(c_int32_t) :: model_dtype = 0, layout = 0
+    integer(c_size_t) :: channels = 0
+    integer(c_int32_t) :: prediction = 0, variance = 0
+    real(c_double) :: clip = 0
+    type(c_ptr) :: x0 = c_null_ptr, noise = c_null_ptr
+    integer(c_int32_t) :: data = 0, objective = 0
+    real(c_double) :: vb_weight = 0
+    type(c_ptr) :: weights = c_null_ptr, loss = c_null_ptr, mse = c_null_ptr
+    type(c_ptr) :: vb = c_null_ptr, grad = c_null_ptr, grad_v = c_null_ptr
+  end type
+
+  type, bind(c) :: lipv_prior_bpd_args
+    integer(c_size_t) :: struct_size = 56, batch = 0, sample_size = 0
+    integer(c_int32_t) :: dtype = 0, device = 0
+    type(c_ptr) :: stream = c_null_ptr, x0 = c_null_ptr, out = c_null_ptr
+  end type
+
+  interface
+    function lipv_learned_variance(v, n, beta_t, alpha_bar_t, alpha_bar_prev, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_learned_variance
+      real(c_double), intent(in) :: v(*)
+      integer(c_size_t), value :: n
+      real(c_double), value :: beta_t, alpha_bar_t, alpha_bar_prev
+      real(c_double), intent(inout) :: out(*)
+    end function
+
+    function lipv_variance_f64(v, n, beta_t, alpha_bar_t, alpha_bar_prev, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_variance_f64
+      real(c_double), intent(in) :: v(*)
+      integer(c_size_t), value :: n
+      real(c_double), value :: beta_t, alpha_bar_t, alpha_bar_prev
+      real(c_double), intent(inout) :: out(*)
+    end function
+
+    function lipv_variance_f32(v, n, beta_t, alpha_bar_t, alpha_bar_prev, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_variance_f32
+      real(c_float), intent(in) :: v(*)
+      integer(c_size_t), value :: n
+      real(c_double), value :: beta_t, alpha_bar_t, alpha_bar_prev
+      real(c_float), intent(inout) :: out(*)
+    end function
+
+    function lipv_schedule_from_betas(betas, steps, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_from_betas
+      real(c_double), intent(in) :: betas(*)
+      integer(c_size_t), value :: steps
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_linear(steps, beta_start, beta_end, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_linear
+      integer(c_size_t), value :: steps
+      real(c_double), value :: beta_start, beta_end
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_scaled_linear(steps, beta_start, beta_end, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_scaled_linear
+      integer(c_size_t), value :: steps
+      real(c_double), value :: beta_start, beta_end
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_sigmoid(steps, beta_start, beta_end, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_sigmoid
+      integer(c_size_t), value :: steps
+      real(c_double), value :: beta_start, beta_end
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_cosine(steps, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_cosine
+      integer(c_size_t), value :: steps
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_with_zero_terminal_snr(schedule, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_with_zero_terminal_snr
+      type(c_ptr), value :: schedule
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_respace(schedule, spacing, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_respace
+      type(c_ptr), value :: schedule
+      character(kind=c_char), intent(in) :: spacing(*)
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_respace_n(schedule, n, spacing, offset, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_respace_n
+      type(c_ptr), value :: schedule
+      integer(c_size_t), value :: n
+      integer(c_int32_t), value :: spacing
+      integer(c_int64_t), value :: offset
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_keep(schedule, timesteps, n, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_keep
+      type(c_ptr), value :: schedule
+      integer(c_int64_t), intent(in) :: timesteps(*)
+      integer(c_size_t), value :: n
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    subroutine lipv_schedule_free(schedule) bind(c)
+      import
+      type(c_ptr), value :: schedule
+    end subroutine
+
+    function lipv_schedule_length(schedule) bind(c)
+      import
+      integer(c_size_t) :: lipv_schedule_length
+      type(c_ptr), value :: schedule
+    end function
+
+    function lipv_schedule_timesteps(schedule, out, capacity) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_timesteps
+      type(c_ptr), value :: schedule
+      integer(c_int64_t), intent(inout) :: out(*)
+      integer(c_size_t), value :: capacity
+    end function
+
+    function lipv_schedule_at(schedule, t, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_at
+      type(c_ptr), value :: schedule
+      integer(c_int64_t), value :: t
+      type(lipv_coefficients), intent(inout) :: out
+    end function
+
+    function lipv_variance_at(schedule, args) bind(c)
+      import
+      integer(c_int32_t) :: lipv_variance_at
+      type(c_ptr), value :: schedule
+      type(lipv_variance_at_args), intent(in) :: args
+    end function
+
+    function lipv_normal(args) bind(c)
+      import
+      integer(c_int32_t) :: lipv_normal
+      type(lipv_normal_args), intent(in) :: args
+    end function
+
+    function lipv_step(schedule, args) bind(c)
+      import
+      integer(c_int32_t) :: lipv_step
+      type(c_ptr), value :: schedule
+      type(lipv_step_args), intent(in) :: args
+    end function
+
+    function lipv_add_noise(schedule, args) bind(c)
+      import
+      integer(c_int32_t) :: lipv_add_noise
+      type(c_ptr), value :: schedule
+      type(lipv_add_noise_args), intent(in) :: args
+    end function
+
+    function lipv_loss(schedule, args) bind(c)
+      import
+      integer(c_int32_t) :: lipv_loss
+      type(c_ptr), value :: schedule
+      type(lipv_loss_args), intent(in) :: args
+    end function
+
+    function lipv_prior_bpd(schedule, args) bind(c)
+      import
+      integer(c_int32_t) :: lipv_prior_bpd
+      type(c_ptr), value :: schedule
+      type(lipv_prior_bpd_args), intent(in) :: args
+    end function
+
+    function lipv_version() bind(c)
+      import
+      type(c_ptr) :: lipv_version
+    end function
+
+    function lipv_status_string(status) bind(c)
+      import
+      type(c_ptr) :: lipv_status_string
+      integer(c_int32_t), value :: status
+    end function
+
+    function lipv_last_error() bind(c)
+      import
+      type(c_ptr) :: lipv_last_error
+    end function
+
+    function lipv_set_num_threads(n) bind(c)
+      import
+      integer(c_int32_t) :: lipv_set_num_threads
+      integer(c_int32_t), value :: n
+    end function
+
+    function lipv_num_threads() bind(c)
+      import
+      integer(c_int32_t) :: lipv_num_threads
+    end function
+
+    function lipv_set_simd_level(level) bind(c)
+      import
+      integer(c_int32_t) :: lipv_set_simd_level
+      integer(c_int32_t), value :: level
+    end function
+
+    function lipv_simd_level() bind(c)
+      import
+      integer(c_int32_t) :: lipv_simd_level
+    end function
+  end interface
+
+contains
+
+  ! The text that lipv_last_error, lipv_status_string or lipv_version points to.
+  function lipv_text(address) result(text)
+    type(c_ptr), intent(in) :: address
+    character(:), allocatable :: text
+    character(kind=c_char), pointer :: letters(:)
+    interface
+      function strlen(string) bind(c)
+        import
+        integer(c_size_t) :: strlen
+        type(c_ptr), value :: string
+      end function
+    end interface
+
+    call c_f_pointer(address, letters, [strlen(address)])
+    text = transfer(letters, repeat(' ', size(letters)))
+  end function
+end module

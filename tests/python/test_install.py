@@ -1,0 +1,131 @@
+"""Consumers in each language, built outside the checkout from what a user would install."""
+
+import os
+import re
+import sys
+
+import pytest
+from conftest import ROOT, abi_list, need, run
+
+import lipv
+
+EXAMPLES = ROOT / "examples"
+VARIANCES = "0.071429.*0.119523.*0.2"
+
+
+def assert_prints(pattern, text):
+    assert re.search(pattern, text, re.DOTALL), text
+
+
+def assert_unit_variance(text):
+    assert float(text.split()[-1]) == pytest.approx(1, abs=0.06), text
+
+
+def test_pkg_config_links_either_library(prefix, tmp_path):
+    need("pkg-config")
+
+    def ask(*options):
+        return run("pkg-config", *options, "lipv", PKG_CONFIG_PATH=prefix / "lib/pkgconfig").split()
+
+    assert ask("--modversion") == [lipv.__version__]
+    assert f'version = "{lipv.__version__}"' in (ROOT / "pyproject.toml").read_text()
+    assert os.readlink(prefix / "lib/liblipv.so") == "liblipv.so.0"
+    program = tmp_path / "variance"
+    run("cc", EXAMPLES / "variance.c", "-o", program, *ask("--cflags", "--libs"))
+    assert_prints(VARIANCES, run(program, LD_LIBRARY_PATH=prefix / "lib"))
+    static = [flag.replace("-llipv", "-l:liblipv.a") for flag in ask("--cflags", "--libs", "--static")]
+    run("cc", EXAMPLES / "variance.c", "-o", program, *static)
+    assert_prints(VARIANCES, run(program))
+
+
+def test_the_static_library_exports_only_its_own_names(prefix):
+    symbols = run("nm", "--extern-only", "--defined-only", prefix / "lib/liblipv.a")
+    assert sorted(re.findall(r"^\w+ \w (.*)", symbols, re.MULTILINE)) == [name for (name,) in abi_list("function")]
+
+
+def test_cmake_finds_both_targets(prefix, tmp_path):
+    need("cmake", "c++")
+    flags = "-DCMAKE_CXX_FLAGS=-std=c++11 -Wall -Wextra -Werror"
+    run("cmake", "-S", EXAMPLES, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", flags)
+    run("cmake", "--build", tmp_path)
+    assert_unit_variance(run(tmp_path / "sampler"))
+    assert_prints(VARIANCES, run(tmp_path / "variance"))
+    assert "liblipv" not in run("ldd", tmp_path / "variance")
+
+
+def fortran(prefix, folder, source):
+    need("gfortran")
+    flags = "-std=f2008", "-Wall", "-Werror", "-ffree-line-length-none", "-ffpe-trap=invalid,zero,overflow"
+    run("gfortran", *flags, prefix / "include/lipv.f90", source, f"-L{prefix}/lib", "-llipv", cwd=folder)
+    return run(folder / "a.out", LD_LIBRARY_PATH=prefix / "lib")
+
+
+def test_the_fortran_example_runs_with_traps(prefix, tmp_path):
+    printed = fortran(prefix, tmp_path, EXAMPLES / "sampler.f90")
+    assert_prints(VARIANCES + ".*Inf", printed)
+    assert_unit_variance(printed)
+
+
+def test_the_fortran_module_has_the_whole_abi(prefix, tmp_path):
+    fields = abi_list("field")
+    structs = dict.fromkeys(struct for struct, *_ in fields)
+    lines = ["use lipv", "implicit none", *(f"type({name}), target :: a_{name}" for name in structs)]
+    conditions = [f"abs({name} - {value.replace('e', 'd')}) <= 0" for name, value in abi_list("constant")]
+    conditions += [f"transfer(c_funloc({name}), 0_c_intptr_t) /= 0" for (name,) in abi_list("function")]
+    conditions += [f"a_{name}%struct_size == c_sizeof(a_{name})" for name in structs]
+    for struct, field, offset, size in fields:
+        start, place = (f"transfer(c_loc(a_{struct}{part}), 0_c_intptr_t)" for part in ("", f"%{field}"))
+        conditions.append(f"{place} - {start} == {offset} .and. storage_size(a_{struct}%{field}) == 8 * {size}")
+    conditions += [f"lipv_text(lipv_version()) == '{lipv.__version__}'", "lipv_text(lipv_last_error()) == ''"]
+    lines += [f'if (.not. ({condition})) print *, "{condition}"' for condition in conditions]
+    (tmp_path / "check.f90").write_text("\n".join([*lines, "print *, 'done'", "end"]))
+    assert fortran(prefix, tmp_path, "check.f90").strip() == "done"
+
+
+def test_two_mpi_ranks_give_the_bits_of_one(prefix, tmp_path):
+    need("mpicc", "mpirun")
+    program = tmp_path / "shards"
+    run("mpicc", EXAMPLES / "shards.c", "-o", program, f"-I{prefix}/include", f"-L{prefix}/lib", "-llipv")
+    settings = {
+        "LD_LIBRARY_PATH": prefix / "lib",
+        "OMPI_ALLOW_RUN_AS_ROOT": 1,
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+        "OMPI_MCA_rmaps_base_oversubscribe": 1,
+        "OMPI_MCA_btl": "self,vader",
+    }
+    one, two = (run("mpirun", "-n", ranks, program, **settings).split() for ranks in (1, 2))
+    assert one == two and len(set(one)) > 3000
+
+
+def test_bare_ctypes(prefix):
+    assert_prints(VARIANCES, run(sys.executable, EXAMPLES / "bare_ctypes.py", LD_LIBRARY_PATH=prefix / "lib"))
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """What pip can be given. Each is made from a git repository of the working tree."""
+    folder = tmp_path_factory.mktemp("sources")
+    run("git", "init", folder)
+    git = "git", f"--git-dir={folder}/.git", "-c", "user.name=test", "-c", "user.email=test@example.com"
+    run(*git, f"--work-tree={ROOT}", "add", ".", cwd=ROOT)
+    run(*git, "commit", "-m", "Snapshot", cwd=folder)
+    run(*git, "checkout", ".", cwd=folder)
+    run(sys.executable, "-m", "build", folder, **SHARED_BUILD)
+    (wheel,), (sdist,) = folder.glob("dist/*.whl"), folder.glob("dist/*.tar.gz")
+    return {"wheel": wheel, "sdist": sdist, "git": f"git+file://{folder}"}
+
+
+# Saves compiling the dependencies three times.
+SHARED_BUILD = {"CARGO_TARGET_DIR": ROOT / "target/pip"}
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_pip_installs(sources, source, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    python = tmp_path / "bin/python"
+    run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **SHARED_BUILD)
+    installed = {line.split("==")[0] for line in run(python, "-m", "pip", "list", "--format=freeze").split()}
+    assert installed - {"pip", "setuptools"} == {"lipv", "numpy"}
+    code = "import lipv; print(lipv.learned_variance([-1, 0, 1], 0.2, 0.72, 0.9), lipv.__file__)"
+    assert_prints(f"{VARIANCES}.*{tmp_path}", run(python, "-c", code, cwd=tmp_path))
+    assert list(tmp_path.glob("lib/*/site-packages/lipv/py.typed"))
