@@ -7,7 +7,9 @@ PREFIX ?= /usr/local
 LIBDIR ?= lib
 CARGO ?= cargo
 PYTHON ?= python3
-CFLAGS ?= -O2
+CFLAGS ?= -O3
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 MAJOR := $(firstword $(subst ., ,$(VERSION)))
@@ -77,13 +79,15 @@ test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
 	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked
 	$(VENV)/bin/pytest
 
-# Needs Rust's standard library for the target, gcc and g++ for it, and qemu-user.
+# Needs Rust's standard library for the target, gcc and g++ for it, and qemu-user. The fork
+# tests are left out: qemu itself aborts when a forked child starts a thread.
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
 test-arm: export QEMU_CPU ?= neoverse-n1
 test-arm:
-	LIPV_TEST_RUNNER=qemu-aarch64 $(CARGO) test --release --locked --target aarch64-unknown-linux-gnu
+	LIPV_TEST_RUNNER=qemu-aarch64 $(CARGO) test --release --locked --target aarch64-unknown-linux-gnu \
+		-- --skip host::fork
 
 lint: $(VENV)/.test
 	$(CARGO) fmt --check
@@ -107,11 +111,16 @@ bench:
 	$(MAKE) bench-python
 
 bench-c: build/bench-variance build/bench-batch
-	build/bench-variance
+	build/bench-variance | tee build/variance.txt
 	build/bench-batch
 
 bench-python: python/lipv/liblipv.so $(VENV)/.bench
-	PYTHONPATH=python $(VENV)/bin/python benches/python.py
+	PYTHONPATH=python $(VENV)/bin/python benches/python.py | tee build/python.txt
+
+# After `make bench`, whose output the chart shows.
+pictures: build/train $(VENV)/.bench
+	build/train 10000 build/train.txt
+	$(VENV)/bin/python docs/pictures.py
 
 # What tests/gpu.sh needs, so that the machine with the GPU needs no Rust.
 gpu-binaries: build/liblipv.so python/lipv/liblipv.so

@@ -50,7 +50,8 @@ pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
             "msr fpcr, x20",
             call = sym call::<W>,
             in("x20") saved,
-            inlateout("x0") &raw mut work => status,
+            in("x0") &raw mut work,
+            lateout("x0") status,
             clobber_abi("C"),
         );
     }

@@ -15,13 +15,15 @@ use std::slice::from_raw_parts;
 /// Both arrays must have `count` elements, and be apart.
 pub unsafe fn widen<F: Float>(dtype: Dtype, from: *const u8, to: *mut F, count: usize) {
     // SAFETY: the caller's promise.
-    with_simd!(simd => unsafe {
-        match dtype {
-            Dtype::F16 => from_f16(simd, from.cast(), to.cast(), count),
-            Dtype::Bf16 => each(from.cast(), to.cast(), count, |bits: u16| u32::from(bits) << 16),
-            _ => each(from.cast(), to.cast(), count, |single: f32| f64::from(single)),
-        }
-    })
+    unsafe {
+        with_simd!(simd => {
+            match dtype {
+                Dtype::F16 => from_f16(simd, from.cast(), to.cast(), count),
+                Dtype::Bf16 => each(from.cast(), to.cast(), count, |bits: u16| u32::from(bits) << 16),
+                _ => each(from.cast(), to.cast(), count, |single: f32| f64::from(single)),
+            }
+        })
+    }
 }
 
 /// Rounds f32 to a half type, to nearest even.
@@ -30,12 +32,14 @@ pub unsafe fn widen<F: Float>(dtype: Dtype, from: *const u8, to: *mut F, count: 
 /// Both arrays must have `count` elements, and be apart.
 pub unsafe fn narrow(dtype: Dtype, from: *const f32, to: *mut u8, count: usize) {
     // SAFETY: the caller's promise.
-    with_simd!(simd => unsafe {
-        match dtype {
-            Dtype::F16 => to_f16(simd, from, to.cast(), count),
-            _ => each(from, to.cast(), count, bf16::from_f32),
-        }
-    })
+    unsafe {
+        with_simd!(simd => {
+            match dtype {
+                Dtype::F16 => to_f16(simd, from, to.cast(), count),
+                _ => each(from, to.cast(), count, bf16::from_f32),
+            }
+        })
+    }
 }
 
 /// A loop that the compiler vectorises.

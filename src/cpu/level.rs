@@ -77,6 +77,7 @@ macro_rules! with_simd {
         let result = {
             use fearless_simd::x86::{Avx2, Avx512, Sse2};
             use $crate::cpu::level::{Tier, current};
+            #[allow(unused_unsafe)]
             match current() {
                 // SAFETY: `current` gives only a tier that this processor has.
                 Tier::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
@@ -87,6 +88,7 @@ macro_rules! with_simd {
             }
         };
         #[cfg(target_arch = "aarch64")]
+        #[allow(unused_unsafe)]
         // SAFETY: every 64-bit Arm that Rust targets with an operating system has NEON.
         let result = run_with!(unsafe { fearless_simd::aarch64::Neon::assume_supported() });
         result

@@ -98,29 +98,32 @@ impl Cursor {
 pub unsafe fn unzip(tensor: &Tensor, first: usize, count: usize, to: *mut u8) {
     let mut cursor = Cursor::new(tensor, first, count);
     // SAFETY: the caller's promise; a whole vector is read only while that much is left.
-    with_simd!(simd => unsafe {
-        let (run, step) = (cursor.run, VECTOR / cursor.run * cursor.run);
-        while cursor.left() > 0 {
-            if cursor.is_at_short_run() {
-                let shuffle = u8x64::load_array(simd, SHUFFLES[run][0]);
-                while cursor.left() >= ROOM_TO_SHUFFLE {
-                    let (low, high) = (load(simd, cursor.at, VECTOR), load(simd, cursor.at.add(VECTOR), VECTOR));
-                    store(low.concat_swizzle_dyn(high, shuffle), to.add(cursor.done), VECTOR);
-                    cursor.pass(step);
-                }
-            } else if cursor.left_in_run == run {
-                while cursor.left() >= run + VECTOR {
-                    for offset in (0..run).step_by(VECTOR) {
-                        let vector = load(simd, cursor.at.add(offset), VECTOR);
-                        store(vector, to.add(cursor.done + offset), VECTOR);
+    unsafe {
+        with_simd!(simd => {
+            let (run, step) = (cursor.run, VECTOR / cursor.run * cursor.run);
+            while cursor.left() > 0 {
+                if cursor.is_at_short_run() {
+                    let shuffle = u8x64::load_array(simd, SHUFFLES[run][0]);
+                    while cursor.left() >= ROOM_TO_SHUFFLE {
+                        let low = load(simd, cursor.at, VECTOR);
+                        let high = load(simd, cursor.at.add(VECTOR), VECTOR);
+                        store(low.concat_swizzle_dyn(high, shuffle), to.add(cursor.done), VECTOR);
+                        cursor.pass(step);
                     }
-                    cursor.pass(run);
+                } else if cursor.left_in_run == run {
+                    while cursor.left() >= run + VECTOR {
+                        for offset in (0..run).step_by(VECTOR) {
+                            let vector = load(simd, cursor.at.add(offset), VECTOR);
+                            store(vector, to.add(cursor.done + offset), VECTOR);
+                        }
+                        cursor.pass(run);
+                    }
                 }
+                store(load(simd, cursor.at, cursor.piece()), to.add(cursor.done), VECTOR);
+                cursor.pass_piece();
             }
-            store(load(simd, cursor.at, cursor.piece()), to.add(cursor.done), VECTOR);
-            cursor.pass_piece();
-        }
-    })
+        })
+    }
 }
 
 /// Writes `count` elements of each half, from element `first` on. `tensor` is the first half.
@@ -131,24 +134,26 @@ pub unsafe fn zip(halves: [*const u8; 2], tensor: &Tensor, first: usize, count: 
     let mut cursor = Cursor::new(tensor, first, count);
     // SAFETY: the caller's promise; what a shuffle writes too far is inside the block, and is
     // written again.
-    with_simd!(simd => unsafe {
-        let (run, step) = (cursor.run, VECTOR / cursor.run * cursor.run);
-        while cursor.left() > 0 {
-            if cursor.is_at_short_run() {
-                let low = u8x64::load_array(simd, SHUFFLES[run][1]);
-                let high = u8x64::load_array(simd, SHUFFLES[run][2]);
-                while cursor.left() >= ROOM_TO_SHUFFLE {
-                    let means = load(simd, halves[0].add(cursor.done), VECTOR);
-                    let v = load(simd, halves[1].add(cursor.done), VECTOR);
-                    store(means.concat_swizzle_dyn(v, low), cursor.at, VECTOR);
-                    store(means.concat_swizzle_dyn(v, high), cursor.at.add(VECTOR), VECTOR);
-                    cursor.pass(step);
+    unsafe {
+        with_simd!(simd => {
+            let (run, step) = (cursor.run, VECTOR / cursor.run * cursor.run);
+            while cursor.left() > 0 {
+                if cursor.is_at_short_run() {
+                    let low = u8x64::load_array(simd, SHUFFLES[run][1]);
+                    let high = u8x64::load_array(simd, SHUFFLES[run][2]);
+                    while cursor.left() >= ROOM_TO_SHUFFLE {
+                        let means = load(simd, halves[0].add(cursor.done), VECTOR);
+                        let v = load(simd, halves[1].add(cursor.done), VECTOR);
+                        store(means.concat_swizzle_dyn(v, low), cursor.at, VECTOR);
+                        store(means.concat_swizzle_dyn(v, high), cursor.at.add(VECTOR), VECTOR);
+                        cursor.pass(step);
+                    }
                 }
+                let piece = cursor.piece();
+                store(load(simd, halves[0].add(cursor.done), piece), cursor.at, piece);
+                store(load(simd, halves[1].add(cursor.done), piece), cursor.at.add(run), piece);
+                cursor.pass_piece();
             }
-            let piece = cursor.piece();
-            store(load(simd, halves[0].add(cursor.done), piece), cursor.at, piece);
-            store(load(simd, halves[1].add(cursor.done), piece), cursor.at.add(run), piece);
-            cursor.pass_piece();
-        }
-    })
+        })
+    }
 }

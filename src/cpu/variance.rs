@@ -7,7 +7,7 @@ use super::level::with_simd;
 use super::memory::{self, VECTOR};
 use super::pool;
 use crate::math::exp::radii;
-use crate::math::real::Real;
+use crate::math::real::{Real, unlikely};
 use crate::math::reference::{self, Attempt, Definition, Estimate};
 use crate::math::variance::{Curve, NO_POLYNOMIAL, Scalars, variance};
 use fearless_simd::{f64x8, prelude::*};
@@ -231,7 +231,7 @@ fn settled<S: Simd, const N: usize>(
     if Lanes::<S, f64, N>::all(each!(i => first[i] & second[i])) {
         return Some(result);
     }
-    std::hint::cold_path();
+    unlikely();
     None
 }
 

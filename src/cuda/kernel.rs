@@ -156,7 +156,11 @@ impl<'p, const BITS: usize> Sample<'p, BITS> {
             inputs[Input::Noise as usize] = Some(noise(&place));
         }
         body(&mut Thread { sample: self, place, inputs });
-        emit!(ptx, "mad.wide.u32 {start}, %blocks, {span}, {start}; bra {again};\n{done}:");
+        // Otherwise the grid covers the sample, and a loop would only tie up registers.
+        if self.variant.cooperates() {
+            emit!(ptx, "mad.wide.u32 {start}, %blocks, {span}, {start}; bra {again};");
+        }
+        emit!(ptx, "{done}:");
     }
 
     fn nan_if_unusable(&self, value: Value<'p, BITS>) -> Value<'p, BITS> {

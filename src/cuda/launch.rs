@@ -155,7 +155,7 @@ fn geometry(variant: &Variant, sample_size: usize) -> (usize, usize, usize) {
     if !variant.cooperates() {
         let block = tune("TUNE_B", 256);
         let threads = wanted.next_power_of_two().min(block);
-        return (threads, block / threads, wanted.div_ceil(threads).min(i32::MAX as usize));
+        return (threads, block / threads, wanted.div_ceil(threads));
     }
     let threads = wanted.next_power_of_two().clamp(32, tune("TUNE_B", MOST_THREADS));
     let most_blocks = if variant.uses_clusters() { tune("TUNE_C", MOST_CLUSTER_BLOCKS) } else { 1 };

@@ -1,7 +1,7 @@
 //! The exponential.
 
 use super::polynomials::{EXP_DOUBLE, EXP_SINGLE};
-use super::real::{Bits, Real};
+use super::real::{Bits, Real, unlikely};
 use std::f64::consts::{LN_2, LOG2_E};
 
 /// 1 / k!
@@ -79,7 +79,7 @@ pub fn scaled_exp<R: Real>(x: R, mantissa: R, exponent: R) -> R {
         [usual],
         #[inline(always)]
         || {
-            std::hint::cold_path();
+            unlikely();
             // Past 2000 the reduction is meaningless, and the result is 0 or infinite anyway.
             let reduced = R::select(x.constant(2000.0).lt(x.abs()), mantissa, reduced);
             let power = (k + exponent).within(x.constant(2.0 * R::EXPONENT_BIAS - 4.0));

@@ -103,9 +103,8 @@ fn by_sections(
     Ok(kept)
 }
 
-/// The caller's timesteps, in any order.
+/// The caller's timesteps, at least one, in any order.
 pub fn by_list(total: usize, timesteps: &[i64]) -> Result<Vec<u32>> {
-    require!(!timesteps.is_empty(), LIPV_ERROR_SPACING, "the list of timesteps is empty");
     for (index, t) in timesteps.iter().enumerate() {
         require!(
             (0..total as i64).contains(t),

@@ -2,6 +2,8 @@
 
 // Every unsafe block here is a call of the C ABI on buffers made a few lines above it.
 #![allow(clippy::undocumented_unsafe_blocks)]
+// `args!` leaves the other fields at their defaults, even where there are none today.
+#![allow(clippy::needless_update)]
 
 mod c_programs;
 mod cuda;

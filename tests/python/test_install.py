@@ -4,10 +4,9 @@ import os
 import re
 import sys
 
+import lipv
 import pytest
 from conftest import ROOT, abi_list, need, run
-
-import lipv
 
 EXAMPLES = ROOT / "examples"
 VARIANCES = "0.071429.*0.119523.*0.2"
@@ -33,14 +32,18 @@ def test_pkg_config_links_either_library(prefix, tmp_path):
     program = tmp_path / "variance"
     run("cc", EXAMPLES / "variance.c", "-o", program, *ask("--cflags", "--libs"))
     assert_prints(VARIANCES, run(program, LD_LIBRARY_PATH=prefix / "lib"))
-    static = [flag.replace("-llipv", "-l:liblipv.a") for flag in ask("--cflags", "--libs", "--static")]
+    static = [
+        flag.replace("-llipv", "-l:liblipv.a") for flag in ask("--cflags", "--libs", "--static")
+    ]
     run("cc", EXAMPLES / "variance.c", "-o", program, *static)
     assert_prints(VARIANCES, run(program))
 
 
 def test_the_static_library_exports_only_its_own_names(prefix):
     symbols = run("nm", "--extern-only", "--defined-only", prefix / "lib/liblipv.a")
-    assert sorted(re.findall(r"^\w+ \w (.*)", symbols, re.MULTILINE)) == [name for (name,) in abi_list("function")]
+    assert sorted(re.findall(r"^\w+ \w (.*)", symbols, re.MULTILINE)) == [
+        name for (name,) in abi_list("function")
+    ]
 
 
 def test_cmake_finds_both_targets(prefix, tmp_path):
@@ -55,8 +58,22 @@ def test_cmake_finds_both_targets(prefix, tmp_path):
 
 def fortran(prefix, folder, source):
     need("gfortran")
-    flags = "-std=f2008", "-Wall", "-Werror", "-ffree-line-length-none", "-ffpe-trap=invalid,zero,overflow"
-    run("gfortran", *flags, prefix / "include/lipv.f90", source, f"-L{prefix}/lib", "-llipv", cwd=folder)
+    flags = (
+        "-std=f2008",
+        "-Wall",
+        "-Werror",
+        "-ffree-line-length-none",
+        "-ffpe-trap=invalid,zero,overflow",
+    )
+    run(
+        "gfortran",
+        *flags,
+        prefix / "include/lipv.f90",
+        source,
+        f"-L{prefix}/lib",
+        "-llipv",
+        cwd=folder,
+    )
     return run(folder / "a.out", LD_LIBRARY_PATH=prefix / "lib")
 
 
@@ -69,14 +86,29 @@ def test_the_fortran_example_runs_with_traps(prefix, tmp_path):
 def test_the_fortran_module_has_the_whole_abi(prefix, tmp_path):
     fields = abi_list("field")
     structs = dict.fromkeys(struct for struct, *_ in fields)
-    lines = ["use lipv", "implicit none", *(f"type({name}), target :: a_{name}" for name in structs)]
-    conditions = [f"abs({name} - {value.replace('e', 'd')}) <= 0" for name, value in abi_list("constant")]
-    conditions += [f"transfer(c_funloc({name}), 0_c_intptr_t) /= 0" for (name,) in abi_list("function")]
+    lines = [
+        "use lipv",
+        "implicit none",
+        *(f"type({name}), target :: a_{name}" for name in structs),
+    ]
+    conditions = [
+        f"abs({name} - {value.replace('e', 'd')}) <= 0" for name, value in abi_list("constant")
+    ]
+    conditions += [
+        f"transfer(c_funloc({name}), 0_c_intptr_t) /= 0" for (name,) in abi_list("function")
+    ]
     conditions += [f"a_{name}%struct_size == c_sizeof(a_{name})" for name in structs]
     for struct, field, offset, size in fields:
-        start, place = (f"transfer(c_loc(a_{struct}{part}), 0_c_intptr_t)" for part in ("", f"%{field}"))
-        conditions.append(f"{place} - {start} == {offset} .and. storage_size(a_{struct}%{field}) == 8 * {size}")
-    conditions += [f"lipv_text(lipv_version()) == '{lipv.__version__}'", "lipv_text(lipv_last_error()) == ''"]
+        start, place = (
+            f"transfer(c_loc(a_{struct}{part}), 0_c_intptr_t)" for part in ("", f"%{field}")
+        )
+        conditions.append(
+            f"{place} - {start} == {offset} .and. storage_size(a_{struct}%{field}) == 8 * {size}"
+        )
+    conditions += [
+        f"lipv_text(lipv_version()) == '{lipv.__version__}'",
+        "lipv_text(lipv_last_error()) == ''",
+    ]
     lines += [f'if (.not. ({condition})) print *, "{condition}"' for condition in conditions]
     (tmp_path / "check.f90").write_text("\n".join([*lines, "print *, 'done'", "end"]))
     assert fortran(prefix, tmp_path, "check.f90").strip() == "done"
@@ -85,7 +117,15 @@ def test_the_fortran_module_has_the_whole_abi(prefix, tmp_path):
 def test_two_mpi_ranks_give_the_bits_of_one(prefix, tmp_path):
     need("mpicc", "mpirun")
     program = tmp_path / "shards"
-    run("mpicc", EXAMPLES / "shards.c", "-o", program, f"-I{prefix}/include", f"-L{prefix}/lib", "-llipv")
+    run(
+        "mpicc",
+        EXAMPLES / "shards.c",
+        "-o",
+        program,
+        f"-I{prefix}/include",
+        f"-L{prefix}/lib",
+        "-llipv",
+    )
     settings = {
         "LD_LIBRARY_PATH": prefix / "lib",
         "OMPI_ALLOW_RUN_AS_ROOT": 1,
@@ -98,7 +138,9 @@ def test_two_mpi_ranks_give_the_bits_of_one(prefix, tmp_path):
 
 
 def test_bare_ctypes(prefix):
-    assert_prints(VARIANCES, run(sys.executable, EXAMPLES / "bare_ctypes.py", LD_LIBRARY_PATH=prefix / "lib"))
+    assert_prints(
+        VARIANCES, run(sys.executable, EXAMPLES / "bare_ctypes.py", LD_LIBRARY_PATH=prefix / "lib")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +148,14 @@ def sources(tmp_path_factory):
     """What pip can be given. Each is made from a git repository of the working tree."""
     folder = tmp_path_factory.mktemp("sources")
     run("git", "init", folder)
-    git = "git", f"--git-dir={folder}/.git", "-c", "user.name=test", "-c", "user.email=test@example.com"
+    git = (
+        "git",
+        f"--git-dir={folder}/.git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+    )
     run(*git, f"--work-tree={ROOT}", "add", ".", cwd=ROOT)
     run(*git, "commit", "-m", "Snapshot", cwd=folder)
     run(*git, "checkout", ".", cwd=folder)
@@ -124,7 +173,9 @@ def test_pip_installs(sources, source, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)
     python = tmp_path / "bin/python"
     run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **SHARED_BUILD)
-    installed = {line.split("==")[0] for line in run(python, "-m", "pip", "list", "--format=freeze").split()}
+    installed = {
+        line.split("==")[0] for line in run(python, "-m", "pip", "list", "--format=freeze").split()
+    }
     assert installed - {"pip", "setuptools"} == {"lipv", "numpy"}
     code = "import lipv; print(lipv.learned_variance([-1, 0, 1], 0.2, 0.72, 0.9), lipv.__file__)"
     assert_prints(f"{VARIANCES}.*{tmp_path}", run(python, "-c", code, cwd=tmp_path))

@@ -72,7 +72,7 @@ fn page_size() -> usize {
 impl Guarded {
     pub fn new(bytes: &[u8], skew: usize) -> Self {
         let (page, flags) = (page_size(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let length = (bytes.len() + skew).next_multiple_of(page);
+        let length = (bytes.len() + skew).max(1).next_multiple_of(page);
         let pages = unsafe {
             let start =
                 libc::mmap(std::ptr::null_mut(), length + 2 * page, 0, flags, -1, 0).add(page);
