@@ -4,24 +4,20 @@
 # It needs what `make gpu-binaries` builds, perhaps on another machine: build/liblipv.so*,
 # build/abi-tests and python/lipv/liblipv.so. This machine needs the CUDA toolkit, and a Python
 # with pytest, PyTorch, diffusers and JAX.
-set -euo pipefail
+set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH=python${PYTHONPATH:+:$PYTHONPATH} LD_LIBRARY_PATH=build${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 with_nvcc() {
-    nvcc -O2 -Iinclude "$1" -o build/gpu-program -Lbuild -llipv
-    build/gpu-program
+    nvcc -O2 -Iinclude "$1" -o build/gpu-program -Lbuild -llipv && build/gpu-program
 }
 
-for part in ${@:-abi sanitizer example python bench-c bench-python}; do
-    echo "== $part"
-    case $part in
+run_part() {
+    case $1 in
         abi) build/abi-tests --ignored cuda::gpu ;;
-        sanitizer)
-            for tool in memcheck racecheck synccheck; do
-                LIPV_CUDA_CASES=60 compute-sanitizer --tool $tool --error-exitcode 1 \
-                    build/abi-tests --quiet --ignored cuda::gpu::results cuda::gpu::an_unusable
-            done
+        memcheck | racecheck | synccheck)
+            LIPV_CUDA_CASES=60 compute-sanitizer --tool "$1" --error-exitcode 1 \
+                build/abi-tests --quiet --ignored cuda::gpu::results cuda::gpu::an_unusable
             ;;
         example) with_nvcc examples/cuda.c ;;
         python)
@@ -31,6 +27,14 @@ for part in ${@:-abi sanitizer example python bench-c bench-python}; do
             ;;
         bench-c) with_nvcc benches/cuda.c ;;
         bench-python) python3 benches/python.py cuda ;;
-        *) echo "there is no part called $part" >&2; exit 2 ;;
+        *) echo "there is no part called $1" >&2 && false ;;
     esac
+}
+
+failed=
+for part in ${@:-abi example python memcheck racecheck synccheck bench-c bench-python}; do
+    echo "== $part"
+    run_part "$part" || failed+=" $part"
 done
+echo "${failed:+FAILED:}${failed:-all passed}"
+[ -z "$failed" ]

@@ -18,11 +18,19 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_bytes(value: Any) -> bool:
+    uint8 = sys.modules["torch"].uint8 if is_tensor(value) else numpy.uint8
+    return bool(getattr(value, "dtype", None) == uint8)
+
+
 def _refuse_gradient(name: str, tensor: Array) -> None:
-    if sys.modules["torch"].is_grad_enabled():
+    torch = sys.modules["torch"]
+    forward = torch.autograd.forward_ad
+    has_tangent = forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
         raise Error(
-            f"{name} requires a gradient, which this call would cut: use torch.no_grad() or "
-            "detach(), or train through lipv.torch.loss"
+            f"{name} has a gradient, which this call would cut: use torch.no_grad() or detach(), "
+            "or train through lipv.torch.loss"
         )
 
 
@@ -37,8 +45,7 @@ class NumPy:
         if type(value) is numpy.ndarray and value.dtype in self.codes:
             return value
         if is_tensor(value):
-            if value.requires_grad:
-                _refuse_gradient(name, value)
+            _refuse_gradient(name, value)
             value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy(force=True)
         try:
             array = numpy.asarray(value)
@@ -90,6 +97,8 @@ class PyTorch(NumPy):
         if place.type not in ("cpu", "cuda"):
             raise Error(f"lipv works on CPU and CUDA tensors, but this one is on {place}")
         self.torch, self.place = torch, place
+        # TorchScript is being removed.
+        self.is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
         self.device = DEVICE_CUDA if place.type == "cuda" else 0
         self.types = {F32: torch.float32, F64: torch.float64, F16: torch.float16}
         self.types[BF16] = torch.bfloat16
@@ -103,8 +112,7 @@ class PyTorch(NumPy):
     def adopt(self, name: str, value: Any) -> Array:
         if not isinstance(value, self.torch.Tensor):
             return self.torch.from_numpy(NUMPY.adopt(name, value).copy()).to(self.place)
-        if value.requires_grad:
-            _refuse_gradient(name, value)
+        _refuse_gradient(name, value)
         if value.device != self.place:
             raise Error(f"{name} is on {value.device}, but the call's tensors are on {self.place}")
         if value.layout is not self.torch.strided or value.dtype.is_complex or value.is_nested:
@@ -136,7 +144,17 @@ class PyTorch(NumPy):
 
 
 NUMPY = NumPy()
-pytorch_on = functools.cache(PyTorch)
+_pytorch_on = functools.cache(PyTorch)
+
+
+def pytorch_on(place: Any) -> PyTorch:
+    kind = _pytorch_on(place)
+    torch = kind.torch
+    # A trace would record the empty result, and nothing that fills it.
+    in_a_mode = torch._C._len_torch_dispatch_stack()
+    if kind.is_jit_tracing() or (in_a_mode and torch.fx.experimental.proxy_tensor.get_proxy_mode()):
+        raise Error("lipv cannot be traced: call it outside the traced code, or use torch.compile")
+    return kind
 
 
 def kind_of(first: Any, second: Any = None) -> NumPy:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from . import _abi
 from ._abi import Error, check, library
-from ._arrays import Array, as_given, kind_of, output
+from ._arrays import Array, as_given, is_bytes, kind_of, output
 from ._batch import Batch, common_type, network_batch
 from ._chain import Chain
 from ._options import choice, explicit, integer, number, positive_or_none
@@ -191,6 +191,8 @@ class Schedule(Chain):
         args.noise = batch.read("noise", noise, "x0")
         args.data = choice("data", data, _abi.DATA)
         args.objective = choice("objective", objective, _abi.OBJECTIVE)
+        if args.data == _abi.DATA["pixels"] and is_bytes(x0):
+            raise Error("x0 is uint8, but pixels must be scaled to [-1, 1]: pass x0 / 127.5 - 1")
         if vb_weight is not None:
             args.vb_weight = explicit("vb_weight", vb_weight)
         if weights is not None:

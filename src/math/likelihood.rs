@@ -46,10 +46,11 @@ pub fn pixel_nats<R: Real>(x0: R, error: R, inverse_deviation: R) -> [R; 3] {
     let by_shift = odds.mul_add((top + bottom) * (3.0 * CUBIC), top_shift - bottom_shift);
     let by_stretch = odds.mul_add(cubic * 3.0 + LINEAR, top_shift * top - bottom_shift * bottom);
 
-    let probability = below_top * above_bottom * inside;
-    let floored = probability.lt(x0.constant(FLOOR));
     // The exponential and the logarithm work on bits, and would turn a NaN into a number.
-    let nats = top * 0.0 - log(probability.at_least(x0.constant(FLOOR)));
+    let any_nan = top * 0.0;
+    let probability = (below_top * above_bottom).mul_add(inside, any_nan);
+    let floored = probability.lt(x0.constant(FLOOR));
+    let nats = any_nan - log(probability.at_least(x0.constant(FLOOR)));
     [nats, R::select(floored, zero, by_shift * scale), R::select(floored, zero, by_stretch * 0.5)]
 }
 

@@ -17,8 +17,11 @@ fn cases(default: u64) -> impl Iterator<Item = Case> {
     (0..count).map(|seed| {
         let mut case = random_case(seed, 10);
         case.t_on_device = seed % 3 == 0;
-        // Any large sums would differ in where they overflow.
-        if seed % 4 == 1 && !case.wanted.iter().any(|name| is_per_sample(name)) {
+        if seed % 4 == 1 && case.call != Call::Prior {
+            // Sums in another order would overflow in other places.
+            if case.call == Call::Loss {
+                case.wanted = vec!["grad"];
+            }
             add_special_values(&mut case, seed);
         }
         case

@@ -3,7 +3,7 @@
 use crate::properties::{assert_near_reference, storage_error};
 use crate::support::case::{Call, Case};
 use crate::support::memory::Host;
-use crate::support::random::{Random, random_case};
+use crate::support::random::{FULL_NAN, Random, random_case};
 use crate::support::{Schedule, in_every_setting};
 use lipv::*;
 
@@ -148,6 +148,22 @@ fn a_runaway_v_never_gives_nan() {
                 "{t}, {data}, {miss}: {results:?}"
             );
             assert!(t != 1 || results[1] == [f64::INFINITY, f64::NEG_INFINITY]);
+        }
+    }
+}
+
+#[test]
+fn any_nan_reaches_the_gradient_of_an_open_ended_bin() {
+    for (nan, input) in
+        [f64::NAN, FULL_NAN, -FULL_NAN].into_iter().flat_map(|nan| [(nan, "model"), (nan, "v")])
+    {
+        let zeros = ["noise", "model", "v"].map(|name| (name, vec![0.0; 3]));
+        let case = Case::new(Call::Loss, Schedule::linear(1000), vec![0], 3, 1).with(zeros);
+        let mut case = case.with([("x0", vec![-1.0, 0.0, 1.0]), (input, vec![nan; 3])]);
+        case.objective = LIPV_OBJECTIVE_VLB;
+        for results in [LIPV_F32, LIPV_F64].map(|dtype| case.in_dtype(dtype).run(&Host)) {
+            let spoiled = ["vb", "grad", "grad_v"].iter().flat_map(|name| &results[name]);
+            assert!(spoiled.copied().all(f64::is_nan), "{input}: {results:?}");
         }
     }
 }

@@ -212,6 +212,7 @@ def test_the_thread_count_can_be_set():
         (lambda: SCHEDULE.step(OUTPUT, X, 0, prediction="eps"), "'epsilon'"),
         (lambda: SCHEDULE.step(OUTPUT, X * 1j, 0), "real numbers"),
         (lambda: SCHEDULE.loss(OUTPUT, X, X, 0, data=None), "'pixels'"),
+        (lambda: SCHEDULE.loss(OUTPUT, abs(X).astype("u1"), X, 0, data="pixels"), "127.5"),
         (lambda: SCHEDULE.respace("10\0x"), "in place of a count"),
         (lambda: lipv.Schedule([0.1, 2]), r"betas\[1\]"),
         (lambda: lipv.Schedule.cosine(10**12), "limit"),

@@ -3,6 +3,8 @@ import lipv.torch
 import numpy
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 SCHEDULE = lipv.Schedule.cosine(1000).respace(100)
@@ -136,8 +138,22 @@ def test_a_call_that_would_cut_a_gradient_raises(device):
     ):
         with pytest.raises(lipv.Error, match="gradient"):
             call()
+    with forward_ad.dual_level(), pytest.raises(lipv.Error, match="gradient"):
+        SCHEDULE.add_noise(forward_ad.make_dual(x, noise), noise, T)
     with torch.no_grad():
         assert not SCHEDULE.step(output, x, T).requires_grad
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_compiling_works_and_tracing_raises(device):
+    output, x, _ = inputs(device)
+
+    def step(output, x):
+        return SCHEDULE.step(output * 2, x, T, seed=1) * 2
+
+    assert torch.equal(torch.compile(step, backend="aot_eager")(output, x), step(output, x))
+    with pytest.raises(lipv.Error, match="traced"):
+        make_fx(step)(output, x)
 
 
 def test_autograd_notices_a_step_in_place(device):

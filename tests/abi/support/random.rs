@@ -139,11 +139,24 @@ fn fill_inputs(case: &mut Case, r: &mut Random) {
     }
 }
 
+/// What NVIDIA's f32 arithmetic gives. Adding to its bits carries into the sign.
+pub const FULL_NAN: f64 = f64::from_bits(u64::MAX >> 1);
+
 /// Replaces a few of the inputs' values with extreme ones.
 pub fn add_special_values(case: &mut Case, seed: u64) {
     let r = &mut Random::new(seed);
-    let special =
-        [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 1e-40, 1e-310, 3e38, -6e4, 300.0];
+    let special = [
+        f64::NAN,
+        FULL_NAN,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        -0.0,
+        1e-40,
+        1e-310,
+        3e38,
+        -6e4,
+        300.0,
+    ];
     for values in case.inputs.values_mut() {
         for _ in 0..r.below(4) {
             let index = r.below(values.len());
