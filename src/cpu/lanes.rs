@@ -22,6 +22,11 @@ pub const fn is_wide<S: Simd>() -> bool {
     S::u8s::LEN == VECTOR
 }
 
+/// Whether a vector is two registers.
+pub const fn is_medium<S: Simd>() -> bool {
+    S::u8s::LEN == VECTOR / 2
+}
+
 /// `array::from_fn`, but certain to be inlined.
 macro_rules! each {
     ($index:ident => $value:expr) => {{

@@ -1,7 +1,7 @@
 //! Generates a block's noise.
 
 use super::block::Block;
-use super::lanes::{Lanes, Words, each, is_wide};
+use super::lanes::{Lanes, Words, each, is_medium, is_wide};
 use super::level::with_simd;
 use crate::job::{Generator, HostTimes};
 use crate::math::normal::{STARTING_STREAM, four_normals};
@@ -42,6 +42,8 @@ pub unsafe fn close_gaps<F: Copy>(block: &Block, values: *mut F) {
 fn fill_at_level<S: Simd>(simd: S, several: bool, counters: Counters, to: *mut f32) {
     if const { is_wide::<S>() } && several {
         fill_by::<S, MOST_VECTORS>(simd, &counters, to)
+    } else if const { is_medium::<S>() } && several {
+        fill_by::<S, 2>(simd, &counters, to)
     } else {
         fill_by::<S, 1>(simd, &counters, to)
     }

@@ -1,8 +1,9 @@
 //! Separates and joins the means and v of a buffer that alternates runs of each.
 //!
-//! Everything is counted in bytes, so one shuffle serves every type. Short runs, such as the three
-//! channels of a pixel, move as many to a vector as fit.
+//! Everything is counted in bytes, so the same code serves every type. With AVX-512, short runs
+//! such as the three channels of a pixel move as many to a vector as fit.
 
+use super::lanes::is_wide;
 use super::level::with_simd;
 use super::memory::{VECTOR, load, store};
 use crate::job::{Packing, Tensor};
@@ -60,9 +61,52 @@ impl Cursor {
         self.total - self.done
     }
 
+    /// Only AVX-512 shuffles two whole vectors in one instruction.
     #[inline(always)]
-    fn is_at_short_run(&self) -> bool {
-        self.run <= SHORT_RUN && self.left_in_run == self.run
+    fn can_shuffle<S: Simd>(&self) -> bool {
+        is_wide::<S>() && self.run <= SHORT_RUN && self.left_in_run == self.run
+    }
+
+    /// The shuffles for this run, and how many bytes of a half they move.
+    #[inline(always)]
+    fn shuffles<S: Simd>(&self, simd: S) -> ([u8x64<S>; 3], usize) {
+        let [apart, low, high] = SHUFFLES[self.run];
+        (
+            [apart.simd_into(simd), low.simd_into(simd), high.simd_into(simd)],
+            VECTOR / self.run * self.run,
+        )
+    }
+
+    /// Copies runs, each rounded up to a size that is quick, while there is room for the excess.
+    /// `places` is given a run's address and the bytes done, and says from where to where.
+    #[inline(always)]
+    unsafe fn copy_whole_runs<const N: usize>(
+        &mut self,
+        places: impl Fn(*mut u8, usize) -> [(*const u8, *mut u8); N],
+    ) {
+        if self.left_in_run != self.run {
+            return;
+        }
+        macro_rules! copy {
+            ($length:expr, $size:expr) => {
+                while self.left() >= self.run + VECTOR {
+                    for (from, to) in places(self.at, self.done) {
+                        for offset in (0..$length).step_by($size) {
+                            // SAFETY: the excess is less than the vector that is still left.
+                            unsafe {
+                                to.add(offset).copy_from_nonoverlapping(from.add(offset), $size)
+                            };
+                        }
+                    }
+                    self.pass(self.run);
+                }
+            };
+        }
+        match self.run {
+            ..=16 => copy!(1, 16),
+            17..=VECTOR => copy!(1, VECTOR),
+            _ => copy!(self.run, VECTOR),
+        }
     }
 
     /// How much can be copied straight, up to a vector.
@@ -96,33 +140,33 @@ impl Cursor {
 /// # Safety
 /// Those elements and their partners must be readable. `to` needs room for a vector more.
 pub unsafe fn unzip(tensor: &Tensor, first: usize, count: usize, to: *mut u8) {
-    let mut cursor = Cursor::new(tensor, first, count);
-    // SAFETY: the caller's promise; a whole vector is read only while that much is left.
+    let cursor = Cursor::new(tensor, first, count);
+    // SAFETY: the caller's promise.
+    unsafe { with_simd!(simd => unzip_with(simd, cursor, to)) }
+}
+
+#[inline(always)]
+unsafe fn unzip_with<S: Simd>(simd: S, mut cursor: Cursor, to: *mut u8) {
+    // SAFETY: the promise made to `unzip`. Nothing is read too far unless that much is left.
     unsafe {
-        with_simd!(simd => {
-            let (run, step) = (cursor.run, VECTOR / cursor.run * cursor.run);
-            while cursor.left() > 0 {
-                if cursor.is_at_short_run() {
-                    let shuffle = u8x64::load_array(simd, SHUFFLES[run][0]);
-                    while cursor.left() >= ROOM_TO_SHUFFLE {
-                        let low = load(simd, cursor.at, VECTOR);
-                        let high = load(simd, cursor.at.add(VECTOR), VECTOR);
-                        store(low.concat_swizzle_dyn(high, shuffle), to.add(cursor.done), VECTOR);
-                        cursor.pass(step);
-                    }
-                } else if cursor.left_in_run == run {
-                    while cursor.left() >= run + VECTOR {
-                        for offset in (0..run).step_by(VECTOR) {
-                            let vector = load(simd, cursor.at.add(offset), VECTOR);
-                            store(vector, to.add(cursor.done + offset), VECTOR);
-                        }
-                        cursor.pass(run);
-                    }
+        while cursor.left() > 0 {
+            if cursor.can_shuffle::<S>() {
+                let (shuffles, step) = cursor.shuffles(simd);
+                while cursor.left() >= ROOM_TO_SHUFFLE {
+                    let low = load(simd, cursor.at, VECTOR);
+                    let high = load(simd, cursor.at.add(VECTOR), VECTOR);
+                    store(low.concat_swizzle_dyn(high, shuffles[0]), to.add(cursor.done), VECTOR);
+                    cursor.pass(step);
                 }
-                store(load(simd, cursor.at, cursor.piece()), to.add(cursor.done), VECTOR);
-                cursor.pass_piece();
+            } else {
+                cursor.copy_whole_runs(
+                    #[inline(always)]
+                    |run, done| [(run.cast_const(), to.add(done))],
+                );
             }
-        })
+            store(load(simd, cursor.at, cursor.piece()), to.add(cursor.done), VECTOR);
+            cursor.pass_piece();
+        }
     }
 }
 
@@ -131,29 +175,37 @@ pub unsafe fn unzip(tensor: &Tensor, first: usize, count: usize, to: *mut u8) {
 /// # Safety
 /// Those elements must be writable in the buffer, and readable in `halves`.
 pub unsafe fn zip(halves: [*const u8; 2], tensor: &Tensor, first: usize, count: usize) {
-    let mut cursor = Cursor::new(tensor, first, count);
-    // SAFETY: the caller's promise; what a shuffle writes too far is inside the block, and is
+    let cursor = Cursor::new(tensor, first, count);
+    // SAFETY: the caller's promise.
+    unsafe { with_simd!(simd => zip_with(simd, cursor, halves)) }
+}
+
+#[inline(always)]
+unsafe fn zip_with<S: Simd>(simd: S, mut cursor: Cursor, [means, v]: [*const u8; 2]) {
+    let length = cursor.run;
+    // SAFETY: the promise made to `zip`. What is written too far is inside the block, and is
     // written again.
     unsafe {
-        with_simd!(simd => {
-            let (run, step) = (cursor.run, VECTOR / cursor.run * cursor.run);
-            while cursor.left() > 0 {
-                if cursor.is_at_short_run() {
-                    let low = u8x64::load_array(simd, SHUFFLES[run][1]);
-                    let high = u8x64::load_array(simd, SHUFFLES[run][2]);
-                    while cursor.left() >= ROOM_TO_SHUFFLE {
-                        let means = load(simd, halves[0].add(cursor.done), VECTOR);
-                        let v = load(simd, halves[1].add(cursor.done), VECTOR);
-                        store(means.concat_swizzle_dyn(v, low), cursor.at, VECTOR);
-                        store(means.concat_swizzle_dyn(v, high), cursor.at.add(VECTOR), VECTOR);
-                        cursor.pass(step);
-                    }
+        while cursor.left() > 0 {
+            if cursor.can_shuffle::<S>() {
+                let ([_, low, high], step) = cursor.shuffles(simd);
+                while cursor.left() >= ROOM_TO_SHUFFLE {
+                    let first = load(simd, means.add(cursor.done), VECTOR);
+                    let second = load(simd, v.add(cursor.done), VECTOR);
+                    store(first.concat_swizzle_dyn(second, low), cursor.at, VECTOR);
+                    store(first.concat_swizzle_dyn(second, high), cursor.at.add(VECTOR), VECTOR);
+                    cursor.pass(step);
                 }
-                let piece = cursor.piece();
-                store(load(simd, halves[0].add(cursor.done), piece), cursor.at, piece);
-                store(load(simd, halves[1].add(cursor.done), piece), cursor.at.add(run), piece);
-                cursor.pass_piece();
+            } else {
+                cursor.copy_whole_runs(
+                    #[inline(always)]
+                    |run, done| [(means.add(done), run), (v.add(done), run.add(length))],
+                );
             }
-        })
+            let piece = cursor.piece();
+            store(load(simd, means.add(cursor.done), piece), cursor.at, piece);
+            store(load(simd, v.add(cursor.done), piece), cursor.at.add(length), piece);
+            cursor.pass_piece();
+        }
     }
 }

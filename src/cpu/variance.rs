@@ -2,7 +2,7 @@
 //! shortest polynomial that its gap allows.
 
 use super::float::Float;
-use super::lanes::{Lanes, each, is_wide};
+use super::lanes::{Lanes, each, is_medium, is_wide};
 use super::level::with_simd;
 use super::memory::{self, VECTOR};
 use super::pool;
@@ -81,9 +81,12 @@ impl<F: Float> Arrays<F> {
             // Aligns the stores, which streaming needs and the others gain by.
             done = self.out.align_offset(VECTOR);
             self.map_singly(simd, &function, 0..done);
-            done = match const { is_wide::<S>() } {
-                true => self.map_by::<S, 4>(simd, &function, done),
-                false => self.map_by::<S, 1>(simd, &function, done),
+            done = if const { is_wide::<S>() } {
+                self.map_by::<S, 4>(simd, &function, done)
+            } else if const { is_medium::<S>() } {
+                self.map_by::<S, 2>(simd, &function, done)
+            } else {
+                self.map_by::<S, 1>(simd, &function, done)
             };
         }
         self.map_singly(simd, &function, done..self.count);
@@ -217,10 +220,16 @@ impl Function<f64> for Definition {
     #[inline(always)]
     fn of<S: Simd, const N: usize>(&self, v: Lanes<S, f64, N>) -> Lanes<S, f64, N> {
         let attempt = self.attempt(v);
-        settled(attempt).unwrap_or_else(#[inline(always)] || {
-            let (Lanes(results), [clear, in_range]) = attempt;
-            Lanes(each!(i => redo(self, v.0[i], results[i], (!(clear[i] & in_range[i])).to_bitmask())))
-        })
+        settled(attempt).unwrap_or_else(
+            #[inline(always)]
+            || {
+                let (Lanes(results), [clear, in_range]) = attempt;
+                Lanes(each!(i => match (!(clear[i] & in_range[i])).to_bitmask() {
+                    0 => results[i],
+                    doubts => redo(self, v.0[i], results[i], doubts),
+                }))
+            },
+        )
     }
 }
 

@@ -1,18 +1,16 @@
 //! Writes the kernel that runs a formula over a batch.
 //!
-//! The grid's y dimension picks samples, and its x dimension strides over a sample's groups of
-//! four elements. A group is one Philox counter, and for f32 one 16-byte load.
+//! The grid's y dimension picks samples, and its x dimension strides over a sample's groups
+//! of elements.
 
 use super::cooperate;
-use super::ptx::{Ptx, Registers, Value, Word, emit};
+use super::ptx::{GROUP, Ptx, Registers, Value, Word, emit};
 use super::tensors::Place;
 use super::variant::{Arguments, HostSteps, TimeSource, Variant};
 use crate::math::coefficients::{Coefficients, Settings};
 use crate::math::formula::{Choices, Elements, Formula, INPUTS, Input, MEANS};
 use crate::math::normal::{STARTING_STREAM, four_normals};
 use crate::math::real::Real;
-
-pub const MOST_THREADS: usize = 512;
 
 /// The address of a field of [`Arguments`], or of one of its words.
 macro_rules! argument {
@@ -39,13 +37,8 @@ pub fn source<K: Formula>(variant: &Variant) -> String {
     if variant.times == TimeSource::Host {
         emit!(ptx, ", .param .align 8 .b8 host_steps[{}]", size_of::<HostSteps>());
     }
-    // Two blocks to a multiprocessor leave each thread 64 registers, which f32 can live with.
-    let blocks = if variant.double {
-        1
-    } else {
-        std::env::var("TUNE_MIN").map_or(2, |v| v.parse().unwrap())
-    };
-    emit!(ptx, ") .maxntid {MOST_THREADS} .minnctapersm {blocks} {{");
+    let (threads, blocks) = variant.residency();
+    emit!(ptx, ") .maxntid {threads} .minnctapersm {blocks} {{");
     if variant.double {
         body::<K, 64>(&ptx, variant)
     } else {
@@ -141,21 +134,28 @@ impl<'p, const BITS: usize> Sample<'p, BITS> {
     fn each_place(&self, body: impl Fn(&mut Thread<'_, 'p, BITS>)) {
         let (ptx, groups) = (self.ptx, self.variant.groups());
         let (again, done) = (ptx.label(), ptx.label());
-        let span = ptx.scalar("b32", "mul.lo.u32", &format!("%threads, {}", 4 * groups));
-        let start = ptx.scalar("b64", "mul.wide.u32", "%thread, 4");
+        let span = ptx.scalar("b32", "mul.lo.u32", &format!("%threads, {}", GROUP * groups));
+        let start = ptx.scalar("b64", "mul.wide.u32", &format!("%thread, {GROUP}"));
         emit!(ptx, "mad.wide.u32 {start}, %block, {span}, {start};");
         emit!(ptx, "{again}: setp.ge.u64 %p, {start}, %size; @%p bra {done};");
 
-        // Every load comes first, so that all of them are in flight together.
-        let place = Place::new(self.variant, start);
-        let mut inputs = std::array::from_fn(|index| {
-            self.variant.inputs[index]
-                .map(|access| place.load(access, &argument!(inputs + 8 * index)))
-        });
-        if self.variant.generates {
-            inputs[Input::Noise as usize] = Some(noise(&place));
+        // A thread's groups are a block's width apart, so that neighbours touch neighbouring
+        // memory. Every load comes first, so that all of them are in flight together.
+        let load_group = |group| {
+            let from = format!("%threads, {}, {start}", GROUP * group);
+            let place = Place::new(self.variant, ptx.scalar("b64", "mad.wide.u32", &from));
+            let inputs = std::array::from_fn(|index| {
+                let access = self.variant.inputs[index]?;
+                Some(place.load(access, &argument!(inputs + 8 * index)))
+            });
+            Thread { sample: self, place, inputs }
+        };
+        for mut thread in (0..groups).map(load_group).collect::<Vec<_>>() {
+            if self.variant.generates {
+                thread.inputs[Input::Noise as usize] = Some(noise(&thread.place));
+            }
+            body(&mut thread);
         }
-        body(&mut Thread { sample: self, place, inputs });
         // Otherwise the grid covers the sample, and a loop would only tie up registers.
         if self.variant.cooperates() {
             emit!(ptx, "mad.wide.u32 {start}, %blocks, {span}, {start}; bra {again};");
@@ -202,7 +202,7 @@ fn find_step<'p>(ptx: &'p Ptx, variant: &Variant) -> Option<Registers<'p>> {
 }
 
 fn noise<'p, const BITS: usize>(place: &Place<'p>) -> Value<'p, BITS> {
-    let ptx = place.starts.ptx;
+    let ptx = place.start.ptx;
     let word = |instruction, source: &str| Word::<32>(ptx.scalar("b32", instruction, source));
     let key = [0, 4].map(|bytes| word("ld.param.u32", &argument!(seed + bytes)));
     let first_sample = argument!(first_sample);
@@ -210,15 +210,15 @@ fn noise<'p, const BITS: usize>(place: &Place<'p>) -> Value<'p, BITS> {
         ptx,
         "ld.param.u64 %wide, {first_sample}; add.u64 %wide, %wide, %sample; mov.b64 {{%a, %b}}, %wide;"
     );
-    let groups = place.starts.apply("b64", "shr.u64", &[Word::<32>::splat(ptx, 2).0]);
-    let groups = Word(groups.apply("b32", "cvt.u32.u64", &[]));
+    let group = place.start.apply("b64", "shr.u64", &[Word::<32>::splat(ptx, 2).0]);
+    let group = Word(group.apply("b32", "cvt.u32.u64", &[]));
     let [low, high, stream] = ["%a", "%b", "%t"].map(|source| word("mov.u32", source));
-    let normals = four_normals::<Value<32>>([groups, low, high, stream], key);
+    let normals = four_normals::<Value<32>>([group, low, high, stream], key);
 
-    let result = ptx.declare(Value::<BITS>::KIND, place.lanes());
+    let result = ptx.declare(Value::<BITS>::KIND, GROUP);
     let widen = if BITS == 64 { "cvt.f64.f32" } else { "mov.b32" };
-    for lane in 0..result.width {
-        emit!(ptx, "{widen} {}, {};", result.lane(lane), normals[lane % 4].0.lane(lane / 4));
+    for (lane, Value(normal)) in normals.into_iter().enumerate() {
+        emit!(ptx, "{widen} {}, {normal};", result.lane(lane));
     }
     Value(result)
 }
@@ -265,12 +265,11 @@ impl<'p, const BITS: usize> Elements for Thread<'_, 'p, BITS> {
     }
     fn average(&mut self, mean: usize, value: Self::Real) {
         let counted = Value::select(self.place.valid, value, value.constant(0.0)).0;
-        let (ptx, kind, lanes) = (counted.ptx, Self::Real::KIND, self.place.lanes());
-        let lane = |lane| {
-            Value::<BITS>(ptx.scalar(kind, &format!("mov.{kind}"), &counted.lane_of(lane, lanes)))
-        };
+        let (ptx, kind) = (counted.ptx, Self::Real::KIND);
+        let lane =
+            |lane| Value::<BITS>(ptx.scalar(kind, &format!("mov.{kind}"), &counted.lane(lane)));
         let total =
-            self.sample.nan_if_unusable((1..lanes).map(lane).fold(lane(0), |sum, next| sum + next));
+            self.sample.nan_if_unusable((1..GROUP).map(lane).fold(lane(0), |sum, next| sum + next));
         let total = if BITS == 64 { total.0 } else { total.0.apply("b64", "cvt.f64.f32", &[]) };
         emit!(ptx, "add.rn.f64 {0}, {0}, {total};", self.sample.sums[mean]);
     }

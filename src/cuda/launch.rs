@@ -2,7 +2,8 @@
 
 use super::context::{Context, Tables};
 use super::driver::*;
-use super::kernel::{self, MOST_THREADS};
+use super::kernel;
+use super::ptx::GROUP;
 use super::variant::{Arguments, HostSteps, TimeSource, Variant, run_of};
 use crate::error::{Result, refuse, require};
 use crate::job::{Checked, Dtype, HostTimes, Steps, Tensor, Times};
@@ -150,14 +151,13 @@ fn arguments(job: &Checked, variant: &Variant) -> Result<Arguments> {
 /// Threads to a sample in a block, samples in a block, and blocks to a sample. They depend on the
 /// sample's size alone, so that its sums do not depend on the batch.
 fn geometry(variant: &Variant, sample_size: usize) -> (usize, usize, usize) {
-    let tune = |name, default| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-    let wanted = sample_size.div_ceil(4 * variant.groups());
+    let (block, _) = variant.residency();
+    let wanted = sample_size.div_ceil(GROUP * variant.groups());
     if !variant.cooperates() {
-        let block = tune("TUNE_B", 256);
         let threads = wanted.next_power_of_two().min(block);
         return (threads, block / threads, wanted.div_ceil(threads));
     }
-    let threads = wanted.next_power_of_two().clamp(32, tune("TUNE_B", MOST_THREADS));
-    let most_blocks = if variant.uses_clusters() { tune("TUNE_C", MOST_CLUSTER_BLOCKS) } else { 1 };
+    let threads = wanted.next_multiple_of(32).min(block);
+    let most_blocks = if variant.uses_clusters() { MOST_CLUSTER_BLOCKS } else { 1 };
     (threads, 1, wanted.div_ceil(2 * threads).min(most_blocks))
 }

@@ -1,12 +1,15 @@
 //! [`Real`] as PTX text: running a formula on these values writes the code that computes it.
 //!
-//! A value is one register if all of a thread's elements share it, and otherwise one for each.
+//! A value is one register if a group's elements share it, and otherwise one for each.
 //! Every float operation says `.rn`, without which the assembler would fuse adds and multiplies.
 
 use crate::math::real::{Bits, Real, Single, operators_with_constants};
 use std::cell::{Cell, RefCell};
 use std::fmt::{Arguments, Write};
 use std::ops::{Add, BitAnd, BitXor, Div, Mul, Neg, Sub};
+
+/// The elements that a formula is run on at once: one Philox counter, and in f32 one 16-byte load.
+pub const GROUP: usize = 4;
 
 #[derive(Default)]
 pub struct Ptx {
@@ -61,13 +64,9 @@ impl Ptx {
 }
 
 impl<'p> Registers<'p> {
-    /// The register for lane `index` of `width`. Neighbouring lanes share those of a narrower value.
-    pub fn lane_of(self, index: usize, width: usize) -> String {
-        format!("%v{}_{}", self.name, index * self.width / width)
-    }
-
+    /// The register of one element. A shared value has the same for all.
     pub fn lane(self, index: usize) -> String {
-        self.lane_of(index, self.width)
+        format!("%v{}_{}", self.name, index % self.width)
     }
 
     /// `instruction result, self, others...` in each lane.
@@ -76,7 +75,7 @@ impl<'p> Registers<'p> {
         let result = self.ptx.declare(kind, width);
         for lane in 0..width {
             let sources = [self].into_iter().chain(others.iter().copied());
-            let sources: Vec<_> = sources.map(|source| source.lane_of(lane, width)).collect();
+            let sources: Vec<_> = sources.map(|source| source.lane(lane)).collect();
             emit!(self.ptx, "{instruction} {}, {};", result.lane(lane), sources.join(", "));
         }
         result
@@ -104,6 +103,15 @@ impl<'p, const BITS: usize> Value<'p, BITS> {
     pub fn splat(ptx: &'p Ptx, value: f64) -> Self {
         let bits = if BITS == 64 { value.to_bits() } else { (value as f32).to_bits().into() };
         Self(Word::<BITS>::splat(ptx, bits).0)
+    }
+
+    /// Gives values to registers that more than one path sets.
+    fn assign<const N: usize>(targets: [Registers; N], values: [Self; N]) {
+        for (to, Self(from)) in targets.into_iter().zip(values) {
+            (0..to.width).for_each(|lane| {
+                emit!(to.ptx, "mov.b{BITS} {}, {};", to.lane(lane), from.lane(lane))
+            });
+        }
     }
 
     fn apply(self, instruction: &str, others: &[Registers<'p>]) -> Self {
@@ -181,26 +189,29 @@ impl<'p, const BITS: usize> Real for Value<'p, BITS> {
         usual: [Self; N],
         rare: impl FnOnce() -> [Self; N],
     ) -> [Self; N] {
-        // Written aside first, because the results must be as wide as the widest of them.
-        let ptx = keep.ptx;
-        let before = ptx.text.take();
-        let rare = rare();
-        let mixed: [_; N] = std::array::from_fn(|i| Self::select(keep, usual[i], rare[i]).0);
-        let rare_text = ptx.text.replace(before);
-
-        let results = mixed.map(|mixed| ptx.declare(Self::KIND, mixed.width));
-        let copy = |sources: [Registers; N]| {
-            for (to, from) in results.iter().zip(sources) {
-                for lane in 0..to.width {
-                    emit!(ptx, "mov.b{BITS} {}, {};", to.lane(lane), from.lane_of(lane, to.width));
-                }
-            }
-        };
-        copy(usual.map(|value| value.0));
+        let (ptx, results) = (keep.ptx, [(); N].map(|()| keep.ptx.declare(Self::KIND, GROUP)));
+        Self::assign(results, usual);
         let (all, done) = (ptx.scalar("pred", "mov.pred", &keep.lane(0)), ptx.label());
         (1..keep.width).for_each(|lane| emit!(ptx, "and.pred {all}, {all}, {};", keep.lane(lane)));
-        emit!(ptx, "@{all} bra {done};\n{rare_text}");
-        copy(mixed);
+        emit!(ptx, "@{all} bra {done};");
+        let rare = rare();
+        Self::assign(results, std::array::from_fn(|i| Self::select(keep, usual[i], rare[i])));
+        emit!(ptx, "{done}:");
+        results.map(Self)
+    }
+
+    fn either<const N: usize>(
+        condition: Self::Mask,
+        if_true: impl FnOnce() -> [Self; N],
+        if_false: impl FnOnce() -> [Self; N],
+    ) -> [Self; N] {
+        let ptx = condition.ptx;
+        let results = [(); N].map(|()| ptx.declare(Self::KIND, GROUP));
+        let (holds, done) = (ptx.label(), ptx.label());
+        emit!(ptx, "@{condition} bra {holds};");
+        Self::assign(results, if_false());
+        emit!(ptx, "bra {done};\n{holds}:");
+        Self::assign(results, if_true());
         emit!(ptx, "{done}:");
         results.map(Self)
     }

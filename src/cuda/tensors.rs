@@ -1,46 +1,35 @@
 //! A kernel's loads and stores, in every type and layout.
 
 use super::kernel::argument;
-use super::ptx::{Registers, Value, emit};
+use super::ptx::{GROUP, Registers, Value, emit};
 use super::variant::{Access, Variant};
 use crate::job::Dtype;
 
-/// The groups of four elements that a thread is at. They are a block's width apart, so that
-/// neighbouring threads touch neighbouring memory.
+/// The group of elements that a thread is at.
 pub struct Place<'p> {
-    /// Each group's first element, counted in its sample.
-    pub starts: Registers<'p>,
-    /// Whether each element is inside the sample. Whole groups share a register.
+    /// The first element, counted in its sample.
+    pub start: Registers<'p>,
+    /// Whether each element is inside the sample. A group that cannot be cut short shares one.
     pub valid: Registers<'p>,
     channels_last: bool,
 }
 
 impl<'p> Place<'p> {
-    pub fn new(variant: &Variant, first: Registers<'p>) -> Self {
-        let (ptx, groups) = (first.ptx, variant.groups());
-        let per_group = if variant.whole_groups { 1 } else { 4 };
-        let (starts, valid) = (ptx.declare("b64", groups), ptx.declare("pred", groups * per_group));
-        for group in 0..groups {
-            let start = starts.lane(group);
-            emit!(ptx, "mad.wide.u32 {start}, %threads, {}, {first};", 4 * group);
-            for element in 0..per_group {
-                let inside = valid.lane(group * per_group + element);
-                emit!(
-                    ptx,
-                    "add.u64 %wide, {start}, {element}; setp.lt.u64 {inside}, %wide, %size;"
-                );
-            }
+    pub fn new(variant: &Variant, start: Registers<'p>) -> Self {
+        let valid = start.ptx.declare("pred", if variant.whole_groups { 1 } else { GROUP });
+        for element in 0..valid.width {
+            let inside = valid.lane(element);
+            emit!(
+                start.ptx,
+                "add.u64 %wide, {start}, {element}; setp.lt.u64 {inside}, %wide, %size;"
+            );
         }
-        Self { starts, valid, channels_last: variant.channels_last }
-    }
-
-    pub fn lanes(&self) -> usize {
-        4 * self.starts.width
+        Self { start, valid, channels_last: variant.channels_last }
     }
 
     pub fn load<const BITS: usize>(&self, access: Access, buffer: &str) -> Value<'p, BITS> {
-        let (ptx, kind) = (self.starts.ptx, kind_of(access.dtype));
-        let stored = ptx.declare(kind, self.lanes());
+        let (ptx, kind) = (self.start.ptx, kind_of(access.dtype));
+        let stored = ptx.declare(kind, GROUP);
         (0..stored.width).for_each(|lane| emit!(ptx, "mov.{kind} {}, 0;", stored.lane(lane)));
         self.transfer(access, buffer, stored, |guard, shape, registers| {
             emit!(ptx, "@{guard} ld.global{shape}.{kind} {registers}, [%address];");
@@ -56,7 +45,7 @@ impl<'p> Place<'p> {
     }
 
     pub fn store<const BITS: usize>(&self, access: Access, buffer: &str, value: Value<'p, BITS>) {
-        let (ptx, kind) = (self.starts.ptx, kind_of(access.dtype));
+        let (ptx, kind) = (self.start.ptx, kind_of(access.dtype));
         let stored = match access.dtype {
             Dtype::F16 => value.0.apply(kind, "cvt.rn.f16.f32", &[]),
             Dtype::Bf16 => value.0.apply(kind, "cvt.rn.bf16.f32", &[]),
@@ -75,8 +64,8 @@ impl<'p> Place<'p> {
         registers: Registers,
         instruction: impl Fn(&str, &str, &str),
     ) {
-        let (ptx, lanes, bytes) = (self.starts.ptx, self.lanes(), access.dtype.size());
-        let piece = if access.vectored { (16 / bytes).min(4) } else { 1 };
+        let (ptx, bytes) = (self.start.ptx, access.dtype.size());
+        let piece = if access.vectored { (16 / bytes).min(GROUP) } else { 1 };
         let run = ptx.scalar("b64", "ld.param.u64", &argument!(run));
         let reciprocal = ptx.scalar("b64", "ld.param.u64", &argument!(run_reciprocal));
         let sample = ptx.scalar("b64", "ld.param.u64", buffer);
@@ -86,8 +75,8 @@ impl<'p> Place<'p> {
         }
         emit!(ptx, "mad.lo.u64 {sample}, %wide, {bytes}, {sample};");
 
-        for lane in (0..lanes).step_by(piece) {
-            emit!(ptx, "add.u64 %wide, {}, {};", self.starts.lane(lane / 4), lane % 4);
+        for lane in (0..GROUP).step_by(piece) {
+            emit!(ptx, "add.u64 %wide, {}, {};", self.start, lane);
             if access.half.is_some() && self.channels_last {
                 // Each whole run before the element has its partner to step over.
                 emit!(
@@ -97,8 +86,8 @@ impl<'p> Place<'p> {
                 );
             }
             emit!(ptx, "mad.lo.u64 %address, %wide, {bytes}, {sample};");
-            let names: Vec<_> = (lane..lane + piece).map(|i| registers.lane_of(i, lanes)).collect();
-            let guard = self.valid.lane_of(lane, lanes);
+            let names: Vec<_> = (lane..lane + piece).map(|i| registers.lane(i)).collect();
+            let guard = self.valid.lane(lane);
             match piece {
                 1 => instruction(&guard, "", &names[0]),
                 _ => {

@@ -113,11 +113,15 @@ impl Variant {
 
     /// How many groups of four a thread takes at once: enough to have 32 bytes of loads in flight.
     pub fn groups(&self) -> usize {
-        if let Ok(q) = std::env::var("TUNE_Q") {
-            return q.parse().unwrap();
-        }
         let bytes: usize = self.inputs.iter().flatten().map(|input| 4 * input.dtype.size()).sum();
         if bytes == 0 { 1 } else { 32usize.div_ceil(bytes) }
+    }
+
+    /// The most threads in a block, and how many such blocks should fit on a multiprocessor. In
+    /// f32 that leaves a thread 64 registers, or the 80 that the loss needs to avoid spilling.
+    pub fn residency(&self) -> (usize, usize) {
+        let (threads, blocks) = if self.cooperates() { (384, 2) } else { (256, 4) };
+        (threads, if self.double { blocks / 2 } else { blocks })
     }
 
     /// Whether a sample's threads have to share results.

@@ -48,14 +48,11 @@ pub trait Real:
     ) -> [Self; N];
 
     /// A choice that is the same for all of a sample's elements.
-    #[inline(always)]
     fn either<const N: usize>(
         condition: Self::Mask,
         if_true: impl FnOnce() -> [Self; N],
         if_false: impl FnOnce() -> [Self; N],
-    ) -> [Self; N] {
-        Self::patch(condition, if_true(), if_false)
-    }
+    ) -> [Self; N];
 
     /// A NaN stays a NaN.
     #[inline(always)]
