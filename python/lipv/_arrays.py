@@ -51,9 +51,9 @@ class NumPy:
             array = numpy.asarray(value)
         except (TypeError, ValueError) as error:
             raise Error(f"{name} is not an array: {error}") from None
-        if array.dtype.name == "bfloat16":
-            return array.astype(numpy.float32)
         if array.dtype.kind not in "biuf":
+            if array.dtype.name == "bfloat16":
+                return array.astype(numpy.float32)
             raise Error(f"{name} must hold real numbers, but its type is {array.dtype}")
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
@@ -129,7 +129,7 @@ class PyTorch(NumPy):
         return address
 
     def empty(self, shape: tuple[int, ...], code: int) -> Array:
-        return self.torch.empty(shape, dtype=self.types[code], device=self.place)
+        return self.torch.empty(size=shape, dtype=self.types[code], device=self.place)
 
     def check_output(self, out: Array) -> None:
         if not (is_tensor(out) and self.adopt("out", out).is_floating_point()):
@@ -175,4 +175,4 @@ def output(kind: NumPy, out: Array | None, shape: tuple[int, ...], code: int) ->
 
 def as_given(result: Array, given: Any) -> Array:
     """A list gives a list, and a number a number."""
-    return result.tolist() if isinstance(given, list | tuple | float | int) else result
+    return result.tolist() if isinstance(given, (list, tuple, float, int)) else result

@@ -56,7 +56,7 @@ class Batch:
 
     def at(self, t: Any) -> None:
         """One timestep, or one for each sample."""
-        if isinstance(t, int):
+        if isinstance(t, (int, numpy.integer)):
             self.args.t = _options.signed("t", t)
             return
         batch, kind = self.args.batch, self.kind
@@ -81,10 +81,10 @@ class Batch:
 
 
 def timesteps(name: str, array: Array) -> Array:
-    """A NumPy array as dense 64-bit integers."""
+    """A copy of a NumPy array, as dense 64-bit integers."""
     if array.dtype.kind == "f" and not numpy.all((array == array.round()) & numpy.isfinite(array)):
         raise Error(f"{name} must hold whole numbers")
-    return numpy.require(array, numpy.int64, ["C", "A"])
+    return array.astype(numpy.int64, order="C")
 
 
 def network_batch(
@@ -107,10 +107,8 @@ def network_batch(
     shape, model_shape = samples.shape, model.shape
     batch = Batch(struct, kind, shape, code)
     args = batch.args
-    if prediction != "epsilon":
-        args.prediction = _options.choice("prediction", prediction, _abi.PREDICTION)
-    if variance != "learned_range":
-        args.variance = _options.choice("variance", variance, _abi.VARIANCE)
+    args.prediction = _options.choice("prediction", prediction, _abi.PREDICTION)
+    args.variance = _options.choice("variance", variance, _abi.VARIANCE)
     if clip is not None:
         args.clip = _options.positive_or_none("clip", clip)
 

@@ -119,7 +119,7 @@ class Chain:
     def keep(self: Self, timesteps: Array) -> Self:
         """A chain of these training timesteps, in any order."""
         listed = sorted(timesteps) if isinstance(timesteps, set | frozenset) else timesteps
-        kept = as_timesteps("timesteps", _vector("timesteps", listed)).copy()
+        kept = as_timesteps("timesteps", _vector("timesteps", listed))
         return self._derived((self.keep, kept), "keep", NUMPY.address(kept), len(kept))
 
     def __len__(self) -> int:

@@ -17,17 +17,24 @@ from ._options import integer, number
 
 def learned_variance(v: Array, beta_t: float, alpha_bar_t: float, alpha_bar_prev: float) -> Array:
     """The variance in doubles, rounded to 6 decimals with the bits that `round` would give."""
-    return _from_scalars(v, (beta_t, alpha_bar_t, alpha_bar_prev), None, rounded=True)
+    return _from_scalars(v, beta_t, alpha_bar_t, alpha_bar_prev, None, rounded=True)
 
 
 def variance(
     v: Array, beta_t: float, alpha_bar_t: float, alpha_bar_prev: float, out: Array | None = None
 ) -> Array:
     """The variance at full precision, in the type of `v`. `out` may be `v`."""
-    return _from_scalars(v, (beta_t, alpha_bar_t, alpha_bar_prev), out, rounded=False)
+    return _from_scalars(v, beta_t, alpha_bar_t, alpha_bar_prev, out, rounded=False)
 
 
-def _from_scalars(v: Array, step: tuple[float, ...], out: Array | None, rounded: bool) -> Array:
+def _from_scalars(
+    v: Array,
+    beta_t: float,
+    alpha_bar_t: float,
+    alpha_bar_prev: float,
+    out: Array | None,
+    rounded: bool,
+) -> Array:
     kind = kind_of(v, out)
     array = kind.adopt("v", v)
     code = F64 if rounded else kind.code(array)
@@ -38,13 +45,19 @@ def _from_scalars(v: Array, step: tuple[float, ...], out: Array | None, rounded:
     target = result.cpu() if kind.device else result
 
     function = library.lipv_variance_f64 if working == F64 else library.lipv_variance_f32
-    scalars = map(number, ("beta_t", "alpha_bar_t", "alpha_bar_prev"), step)
-    arguments = kind.address(source), math.prod(array.shape), *scalars, kind.address(target)
-    check((library.lipv_learned_variance if rounded else function)(*arguments))
+    status = (library.lipv_learned_variance if rounded else function)(
+        kind.address(source),
+        math.prod(array.shape),
+        number("beta_t", beta_t),
+        number("alpha_bar_t", alpha_bar_t),
+        number("alpha_bar_prev", alpha_bar_prev),
+        kind.address(target),
+    )
+    check(status)
     if target is not result:
         result.copy_(target)
     if out is None:
-        return as_given(kind.dense(result, code), v)
+        return as_given(result if code == working else kind.dense(result, code), v)
     kind.fill(out, result)
     return out
 

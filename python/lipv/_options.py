@@ -48,6 +48,8 @@ def positive_or_none(name: str, value: Any) -> float:
 
 
 def choice(name: str, value: Any, constants: dict[str, int]) -> int:
+    if type(value) is str and value in constants:
+        return constants[value]
     constant = constants.get(str(value).strip().lower().replace("-", "_").replace(" ", "_"))
     if constant is None:
         raise Error(f"{name} is {value!r}, but must be one of {', '.join(map(repr, constants))}")
