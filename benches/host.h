@@ -3,9 +3,9 @@
 
 #include "timing.h"
 
-// Normal values of any dtype, placed as malloc places them.
+// Normal values of any dtype, starting on a cache line as a framework's tensors do.
 static inline void *normals(size_t count, int32_t dtype, uint64_t seed) {
-    void *values = malloc(count * (dtype == LIPV_F64 ? 8 : 4) + 64);
+    void *values = aligned_alloc(64, (count * (dtype == LIPV_F64 ? 8 : 4) / 64 + 2) * 64);
     check(lipv_normal(&(lipv_normal_args){.struct_size = sizeof(lipv_normal_args), .batch = 1,
                                           .sample_size = count, .dtype = dtype, .seed = seed,
                                           .out = values}));

@@ -15,7 +15,8 @@ static inline void ours(int call, const void *v, size_t n, const lipv_coefficien
 static void row(const char *label, int call, size_t n, double deviation, int offset,
                 const lipv_schedule *chain, size_t stride, int threads) {
     size_t size = call == F32 ? 4 : 8, length = lipv_schedule_length(chain), steps = 0;
-    char *input = normals(n + 1, call == F32 ? LIPV_F32 : LIPV_F64, 1), *output = malloc(n * size + 64);
+    int32_t dtype = call == F32 ? LIPV_F32 : LIPV_F64;
+    char *input = normals(n + 1, dtype, 1), *output = normals(n + 3, dtype, 2);
     void *v = input + offset * size, *out = output + 3 * offset * size;
     for (size_t i = 0; i < n; i++) {
         if (call == F32) ((float *)v)[i] *= deviation;

@@ -80,6 +80,7 @@ fn large_samples<F: Float>(context: &Context<F>, threads: usize, kernel: Kernel<
             context.run(&block, &mut scratch, kernel, &mut sums, None);
             total = add(total, sums[0]);
         }
+        context.finish_task();
         total
     };
 
@@ -146,6 +147,7 @@ fn ranked<F: Float>(
                 context.run(&block, &mut scratch, kernel, &mut [], Some([below, above]));
             }
         }
+        context.finish_task();
     });
     Ok(())
 }

@@ -6,7 +6,7 @@
 
 use super::convert::{narrow, widen};
 use super::float::Float;
-use super::memory::VECTOR;
+use super::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
 use super::{noise, pairs};
 use crate::error::Result;
 use crate::job::{Checked, Dtype, HostTimes, Packing, Tensor};
@@ -84,6 +84,8 @@ pub struct Operands<F> {
     pub inputs: [Rows<F>; INPUTS],
     pub outputs: [Rows<F>; OUTPUTS],
     pub order_statistics: [F; 2],
+    /// Whether the outputs are aligned for streaming, and worth it.
+    pub streams: bool,
 }
 
 pub type Sums = [f64; MEANS];
@@ -100,6 +102,8 @@ pub struct Context<'a, F> {
     pub averages: bool,
     /// Whether samples are short and all treated alike, so that a block is best run as one row.
     flattens: bool,
+    /// Whether outputs go past the caches where they can.
+    streams: bool,
 }
 
 impl<'a, F: Float> Context<'a, F> {
@@ -109,8 +113,13 @@ impl<'a, F: Float> Context<'a, F> {
         // SAFETY: the caller has said that this job is in host memory.
         let times = unsafe { job.host_times() }?;
         let alike = matches!(times, HostTimes::Shared(_)) && !averages && job.rank.is_none();
+        // A line that was just read costs nothing more to write.
+        let streams = job.sample_size > Block::capacity::<F>()
+            && job.bytes() >= STREAMING_BYTES
+            && !job.outputs.iter().flatten().any(|output| job.replaces_input(output));
         Ok(Self {
             job,
+            streams,
             times,
             averages,
             flattens: alike && job.sample_size < 4 * F::LANES,
@@ -159,11 +168,22 @@ impl<'a, F: Float> Context<'a, F> {
                 Rows { first: slots.output(index).cast(), stride: block.length }
             });
         }
+        let aligned = |rows: &Rows<F>| rows.first.addr().is_multiple_of(VECTOR);
+        operands.streams = self.streams
+            && staged.iter().all(Option::is_none)
+            && operands.outputs.iter().all(aligned);
         let flat = Block { rows: 1, length: block.rows * block.length, ..*block };
         // SAFETY: each operand is a block of a checked buffer, or a slot.
         unsafe { kernel(self, if self.flattens { &flat } else { block }, &operands, sums) };
         for (index, tensor) in staged.iter().enumerate() {
             tensor.inspect(|tensor| self.scatter(tensor, index, block, slots));
+        }
+    }
+
+    /// A task on large samples calls this after its last block.
+    pub fn finish_task(&self) {
+        if self.streams {
+            finish_streaming();
         }
     }
 
@@ -237,7 +257,12 @@ impl<'a, F: Float> Context<'a, F> {
                 Rows { first: slots.input(index).cast(), stride: block.length }
             });
         }
-        Operands { inputs, outputs: [Self::ABSENT; OUTPUTS], order_statistics: [F::default(); 2] }
+        Operands {
+            inputs,
+            outputs: [Self::ABSENT; OUTPUTS],
+            order_statistics: [F::default(); 2],
+            streams: false,
+        }
     }
 
     fn stage(&self, tensor: &Tensor, block: &Block, slot: *mut u8, spare: *mut u8) {

@@ -80,6 +80,24 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
         }
     }
 
+    /// Writes whole vectors in a long loop, past the caches if `streams`.
+    ///
+    /// # Safety
+    /// As for `store`, and if `streams` as for [`memory::stream`].
+    #[inline(always)]
+    pub unsafe fn store_in_bulk(self, to: *mut F, streams: bool) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !streams {
+                memory::prefetch_ahead(to, N);
+                return self.store(to, F::LANES);
+            }
+            for i in 0..N {
+                memory::stream(self.0[i].to_bytes(), to.add(i * F::LANES).cast());
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn all(mask: <Self as Real>::Mask) -> bool {
         let mut all = mask[0];

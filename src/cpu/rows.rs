@@ -182,11 +182,7 @@ impl<S: Simd, F: Float, const N: usize> Piece<'_, S, F, N> {
 
     #[inline(always)]
     fn address(&self, rows: Rows<F>) -> *mut F {
-        let address = rows.first.wrapping_add(self.row.index * rows.stride + self.offset);
-        if self.in_bulk {
-            prefetch_ahead(address, N);
-        }
-        address
+        rows.first.wrapping_add(self.row.index * rows.stride + self.offset)
     }
 }
 
@@ -227,6 +223,9 @@ impl<S: Simd, F: Float, const N: usize> Elements for Piece<'_, S, F, N> {
     #[inline(always)]
     fn read(&self, input: Input) -> Self::Real {
         let from = self.address(self.row.operands.inputs[input as usize]);
+        if self.in_bulk {
+            prefetch_ahead(from, N);
+        }
         // SAFETY: a formula reads only inputs that its job has, and these lanes are in the block.
         unsafe { Lanes::load(self.row.simd, from, self.count) }
     }
@@ -236,9 +235,14 @@ impl<S: Simd, F: Float, const N: usize> Elements for Piece<'_, S, F, N> {
     }
     #[inline(always)]
     fn write(&mut self, output: usize, value: Self::Real) {
-        if self.wants(output) {
-            // SAFETY: these lanes are in the block.
-            unsafe { value.store(self.address(self.row.operands.outputs[output]), self.count) }
+        let to = self.address(self.row.operands.outputs[output]);
+        // SAFETY: these lanes are in the block, which has checked the alignment for streaming.
+        unsafe {
+            match (self.wants(output), self.in_bulk) {
+                (true, true) => value.store_in_bulk(to, self.row.operands.streams),
+                (true, false) => value.store(to, self.count),
+                (false, _) => {}
+            }
         }
     }
     #[inline(always)]

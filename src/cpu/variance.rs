@@ -16,8 +16,6 @@ use std::ops::Range;
 /// A degree is used if it covers |v| up to here. With v normal at a standard deviation of 3, one
 /// vector in 70 then has a lane that needs the general path.
 const USUAL_V: f64 = 10.0;
-/// From here on the output would only push everything else out of the caches.
-const STREAMING_BYTES: usize = 16 << 20;
 const TASK_BYTES: usize = 64 << 10;
 const PICOSECONDS_PER_BYTE: usize = 16;
 
@@ -55,7 +53,7 @@ impl<F: Float> Arrays<F> {
     #[inline(never)]
     fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
         let bytes = self.count * size_of::<F>();
-        self.streaming = bytes >= STREAMING_BYTES && self.v != self.out;
+        self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
         pool::with_threads_for(bytes.saturating_mul(PICOSECONDS_PER_BYTE), |threads| {
             if threads == 1 {
                 return run(self, step);
@@ -105,17 +103,7 @@ impl<F: Float> Arrays<F> {
             unsafe {
                 memory::prefetch_ahead(self.v.add(done), N);
                 let result = function.of(Lanes::<S, F, N>::load(simd, self.v.add(done), F::LANES));
-                if self.streaming {
-                    for i in 0..N {
-                        memory::stream(
-                            result.0[i].to_bytes(),
-                            self.out.add(done + i * F::LANES).cast(),
-                        );
-                    }
-                } else {
-                    memory::prefetch_ahead(self.out.add(done), N);
-                    result.store(self.out.add(done), F::LANES);
-                }
+                result.store_in_bulk(self.out.add(done), self.streaming);
             }
             done += N * F::LANES;
         }

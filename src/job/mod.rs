@@ -109,6 +109,16 @@ impl Job<'_> {
         Extent { name, address, count, element_size: dtype.size() }
     }
 
+    /// The size of all the buffers together.
+    pub fn bytes(&self) -> usize {
+        let extents = self.buffers().map(|tensor| self.extent(tensor));
+        extents.fold(0, |sum, extent| sum.saturating_add(extent.count * extent.element_size))
+    }
+
+    pub fn replaces_input(&self, output: &Tensor) -> bool {
+        self.read_buffers().any(|input| input.address == output.address)
+    }
+
     /// # Safety
     /// Each buffer that passes the checks must be as large as the job says, and no one else may
     /// write to it while the job runs.

@@ -104,6 +104,20 @@ fn shards_have_the_bits_of_the_whole_batch() {
 }
 
 #[test]
+fn outputs_that_go_past_the_caches_have_the_same_bits() {
+    for (call, size) in [(Call::Step, 400_000), (Call::Loss, 400_001)] {
+        let r = &mut Random::new(1);
+        let inputs = ["x", "x0", "noise", "model", "v"].map(|name| (name, r.values(4 * size, 1.0)));
+        let case = Case::new(call, Schedule::linear(1000), vec![300], 4, size).with(inputs);
+        let expected = Case { in_place: true, ..case.clone() }.run(&Host);
+        // Only some placements are aligned for it.
+        for placement in 0..4 {
+            assert_same_bits(&Case { placement, ..case.clone() }.run(&Host), &expected, &case);
+        }
+    }
+}
+
+#[test]
 fn a_nan_stays_in_its_own_element() {
     for seed in 8000..8800 {
         let case = random_case(seed, usize::MAX);
