@@ -36,7 +36,7 @@
  *   A timestep is always the training timestep, the number that the network is given, counted from
  *   0, also after respacing. One that the schedule does not keep is refused.
  *
- * CUDA
+ * CUDA (assembled and checked against a mock driver, but not yet run on a GPU)
  *
  *   Tensors are device pointers, and the call returns without waiting for the GPU. t_per_sample
  *   may be in host memory, where it is read before the call returns, or on the device, where a bad
