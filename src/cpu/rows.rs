@@ -74,6 +74,7 @@ fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
     macro_rules! for_each_row {
         (|$row:ident, $totals:ident| $body:block) => {
             for index in 0..block.rows {
+                let sample = block.sample + index;
                 let $row = Row {
                     simd,
                     choices,
@@ -84,7 +85,7 @@ fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
                         *table.get_unchecked(*positions.get_unchecked(t as usize) as usize)
                     },
                     // SAFETY: the checked buffer has a weight for each sample.
-                    weight: weights.map_or(F::from(1u8), |at| unsafe { *at.add(block.sample + index) }),
+                    weight: weights.map_or(F::from(1u8), |at| unsafe { *at.add(sample) }),
                     operands,
                     index,
                 };
@@ -97,59 +98,29 @@ fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
         };
     }
 
-    // With an inner loop, the compiler would set up its constants anew for each row.
+    // Short rows get loops of their own. With an inner loop, the compiler would set up that loop's
+    // constants anew for each row.
     if SHORT && length == F::LANES {
+        for_each_row!(|row, totals| { K::apply(&mut row.single(totals, 0, F::LANES)) });
+    } else if SHORT {
+        for_each_row!(|row, totals| { K::apply(&mut row.single(totals, 0, length % F::LANES)) });
+    } else {
         for_each_row!(|row, totals| {
-            K::apply(&mut Piece::<S, F, 1> {
-                row,
-                totals,
-                offset: 0,
-                count: F::LANES,
-                in_bulk: false,
-            });
-        });
-        return;
-    }
-    if SHORT {
-        for_each_row!(|row, totals| {
-            K::apply(&mut Piece::<S, F, 1> {
-                row,
-                totals,
-                offset: 0,
-                count: length % F::LANES,
-                in_bulk: false,
-            });
-        });
-        return;
-    }
-    for_each_row!(|row, totals| {
-        let bulk = length - length % (2 * F::LANES);
-        if const { is_wide::<S>() } {
-            for offset in (0..bulk).step_by(2 * F::LANES) {
-                K::apply(&mut Piece::<S, F, 2> {
-                    row,
-                    totals,
-                    offset,
-                    count: F::LANES,
-                    in_bulk: true,
-                });
+            let bulk = length - length % (2 * F::LANES);
+            if const { is_wide::<S>() } {
+                for offset in (0..bulk).step_by(2 * F::LANES) {
+                    K::apply(&mut row.bulk::<2>(totals, offset));
+                }
+            } else {
+                for offset in (0..bulk).step_by(F::LANES) {
+                    K::apply(&mut row.bulk::<1>(totals, offset));
+                }
             }
-        } else {
-            for offset in (0..bulk).step_by(F::LANES) {
-                K::apply(&mut Piece::<S, F, 1> {
-                    row,
-                    totals,
-                    offset,
-                    count: F::LANES,
-                    in_bulk: true,
-                });
+            for offset in (bulk..length).step_by(F::LANES) {
+                K::apply(&mut row.single(totals, offset, F::LANES.min(length - offset)));
             }
-        }
-        for offset in (bulk..length).step_by(F::LANES) {
-            let count = F::LANES.min(length - offset);
-            K::apply(&mut Piece::<S, F, 1> { row, totals, offset, count, in_bulk: false });
-        }
-    });
+        });
+    }
 }
 
 /// All by value, so that the compiler knows that no store changes it.
@@ -164,10 +135,24 @@ struct Row<S: Simd, F: Float> {
     index: usize,
 }
 
+type Totals<S, F> = [Lanes<S, F>; MEANS];
+
+impl<S: Simd, F: Float> Row<S, F> {
+    #[inline(always)]
+    fn bulk<const N: usize>(self, totals: &mut Totals<S, F>, offset: usize) -> Piece<'_, S, F, N> {
+        Piece { row: self, totals, offset, count: F::LANES, in_bulk: true }
+    }
+
+    #[inline(always)]
+    fn single(self, totals: &mut Totals<S, F>, offset: usize, count: usize) -> Piece<'_, S, F, 1> {
+        Piece { row: self, totals, offset, count, in_bulk: false }
+    }
+}
+
 /// `N` vectors of a row from `offset` on, of which only a lone one may have a short `count`.
 struct Piece<'a, S: Simd, F: Float, const N: usize> {
     row: Row<S, F>,
-    totals: &'a mut [Lanes<S, F>; MEANS],
+    totals: &'a mut Totals<S, F>,
     offset: usize,
     count: usize,
     /// Whether much of the row is likely still to come.

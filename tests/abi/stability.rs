@@ -1,7 +1,7 @@
 //! What programs built against a release rely on.
 
 use crate::noise::{starting_noise, step_noise};
-use crate::support::c::{BUILD, compiler, in_repository, program, succeed};
+use crate::support::c::{BUILD, compiler, has_tool, in_repository, program, succeed};
 use std::fmt::Write;
 use std::process::Command;
 
@@ -15,6 +15,9 @@ fn the_committed_header_is_fresh() {
 #[test]
 fn the_header_compiles_cleanly_as_c99_and_cpp11() {
     for (cpp, flags) in [(false, ["-xc", "-std=c99"]), (true, ["-xc++", "-std=c++11"])] {
+        if cpp && !has_tool("c++") {
+            continue;
+        }
         // Padding in a struct could never become a field.
         let strict = ["-pedantic-errors", "-Wpadded", "-fsyntax-only"];
         succeed(compiler(cpp).args(flags).args(strict).arg(in_repository("include/lipv.h")));

@@ -146,6 +146,7 @@ def test_bare_ctypes(prefix):
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     """What pip can be given. Each is made from a git repository of the working tree."""
+    need("git")
     folder = tmp_path_factory.mktemp("sources")
     run("git", "init", folder)
     git = (
