@@ -1,7 +1,7 @@
 //! Random calls over every size, type, layout and option.
 
 use crate::support::case::{Call, Case, Layout, Tensors, is_per_sample};
-use crate::support::memory::Host;
+use crate::support::memory::{Buffer, Device, Host};
 use crate::support::random::{Random, add_special_values, random_case};
 use crate::support::reference::reference;
 use crate::support::{Schedule, bits, in_every_setting};
@@ -105,12 +105,25 @@ fn shards_have_the_bits_of_the_whole_batch() {
 
 #[test]
 fn outputs_that_go_past_the_caches_have_the_same_bits() {
-    for (call, size) in [(Call::Step, 400_000), (Call::Loss, 400_001)] {
+    /// Only outputs that start on a cache line are streamed.
+    struct Aligned;
+
+    impl Device for Aligned {
+        fn fields(&self) -> (i32, *mut std::ffi::c_void) {
+            Host.fields()
+        }
+
+        fn buffer(&self, bytes: &[u8], _: usize) -> Box<dyn Buffer> {
+            Host.buffer(bytes, bytes.len().next_multiple_of(64) - bytes.len())
+        }
+    }
+
+    for (call, size) in [(Call::Step, 400_000), (Call::Loss, 400_000), (Call::Loss, 400_001)] {
         let r = &mut Random::new(1);
         let inputs = ["x", "x0", "noise", "model", "v"].map(|name| (name, r.values(4 * size, 1.0)));
         let case = Case::new(call, Schedule::linear(1000), vec![300], 4, size).with(inputs);
         let expected = Case { in_place: true, ..case.clone() }.run(&Host);
-        // Only some placements are aligned for it.
+        in_every_setting(|setting| assert_same_bits(&case.run(&Aligned), &expected, setting));
         for placement in 0..4 {
             assert_same_bits(&Case { placement, ..case.clone() }.run(&Host), &expected, &case);
         }
