@@ -39,6 +39,11 @@ impl Block {
         (Self::capacity::<F>() / length.next_multiple_of(4)).min(Self::MOST_ROWS)
     }
 
+    /// Whether rows this far apart leave no gaps.
+    fn is_one_piece(&self, stride: usize) -> bool {
+        self.rows == 1 || stride == self.length
+    }
+
     pub fn within<F>(sample: usize, range: Range<usize>) -> impl Iterator<Item = Self> {
         let (end, most) = (range.end, Self::capacity::<F>());
         let block = move |start| Self { sample, rows: 1, start, length: most.min(end - start) };
@@ -238,14 +243,14 @@ impl<'a, F: Float> Context<'a, F> {
     #[inline]
     fn in_place(&self, tensor: &Tensor, block: &Block) -> Option<Rows<F>> {
         let (first, stride) = self.rows_of(tensor, block).filter(|_| tensor.dtype == F::DTYPE)?;
-        (!self.flattens || block.rows == 1 || stride == block.length)
+        (!self.flattens || block.is_one_piece(stride))
             .then_some(Rows { first: first.cast(), stride })
     }
 
     /// The address of the block, if it is all in one piece.
     fn contiguous(&self, tensor: &Tensor, block: &Block) -> Option<*mut u8> {
         let (first, stride) = self.rows_of(tensor, block)?;
-        (block.rows == 1 || stride == block.length).then_some(first)
+        block.is_one_piece(stride).then_some(first)
     }
 
     fn gather(&self, block: &Block, slots: Slots) -> Operands<F> {
