@@ -1,0 +1,180 @@
+"""The diffusion object: the two processes, with the losses and the bound that compare them."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+import numpy
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from .. import Error, Generator, Schedule
+from ..torch import Losses, losses
+from ._forward import Indices, noise_like, widened
+from ._reverse import Keywords, Model, Output
+from ._sampling import Sampling
+from ._settings import LOSSES, meaning
+
+FUSED = {"q_sample", "q_posterior_mean_variance", "_predict_xstart_from_eps", "_vb_terms_bpd"}
+"""The methods whose work happens inside lipv's kernels."""
+
+
+class GaussianDiffusion(Sampling):
+    """A whole chain of betas, and how a network's output is read and trained."""
+
+    def __init__(
+        self,
+        *,
+        betas: ArrayLike,
+        model_mean_type: Enum,
+        model_var_type: Enum,
+        loss_type: Enum,
+        rescale_timesteps: bool = False,
+    ) -> None:
+        super().__init__(betas, model_mean_type, model_var_type, rescale_timesteps)
+        meaning("loss_type", loss_type, LOSSES)
+        self.loss_type = loss_type
+
+    def __init_subclass__(cls) -> None:
+        for name in FUSED:
+            if getattr(cls, name, None) is not getattr(GaussianDiffusion, name, None):
+                raise Error(
+                    f"{cls.__name__} overrides {name}, which lipv's kernels would not call: "
+                    "override training_losses or p_sample instead"
+                )
+
+    def _losses(
+        self,
+        output: Output,
+        x0: Tensor,
+        noise: Tensor,
+        t: Tensor,
+        objective: str,
+        vb_weight: float | None = None,
+    ) -> Losses:
+        # The originals score the lowest timestep with the bins of 8-bit pixels, latents too.
+        return losses(
+            self.schedule,
+            output.values,
+            output.fold(widened(x0)),
+            output.fold(noise),
+            t,
+            data="unchecked_pixels",
+            objective=objective,
+            vb_weight=vb_weight,
+            **output.options,
+        )
+
+    def training_losses(
+        self,
+        model: Model,
+        x_start: Tensor,
+        t: Indices,
+        model_kwargs: Keywords = None,
+        noise: Tensor | None = None,
+        *,
+        generator: Generator | None = None,
+    ) -> dict[str, Tensor]:
+        """Each sample's "loss". A hybrid one is the sum of "mse" and, if it is learned, "vb"."""
+        objective, weight_per_step = meaning("loss_type", self.loss_type, LOSSES)
+        weight = 1.0 if weight_per_step is None else weight_per_step * self.num_timesteps
+        t = self._indices(t, x_start)
+        noise = noise_like(x_start, generator) if noise is None else noise
+        x_t = self.schedule.add_noise(widened(x_start), noise, t)
+        output = self._read(self._call(model, x_t, t, model_kwargs), x_t, t, clip_denoised=False)
+        if objective == "vlb":
+            return {"loss": self._losses(output, x_start, noise, t, objective).vb * weight}
+        terms = self._losses(output, x_start, noise, t, objective, weight)
+        if output.options["variance"] != "learned_range":
+            return {"mse": terms.mse, "loss": terms.mse}
+        return {"vb": terms.vb * weight, "mse": terms.mse, "loss": terms.loss}
+
+    def calc_bpd_loop(
+        self,
+        model: Model,
+        x_start: Tensor,
+        clip_denoised: bool = True,
+        model_kwargs: Keywords = None,
+        *,
+        generator: Generator | None = None,
+    ) -> dict[str, Tensor]:
+        """The bound in bits per dimension, "total_bpd", which is "prior_bpd" plus all of "vb".
+
+        "vb", "xstart_mse" and epsilon's "mse" have a column for each index, from the highest down.
+        """
+        x0, columns, results = widened(x_start), [], []
+
+        # A subclass may wrap the model in its p_mean_variance, so the output is caught on the way.
+        def recorded(*arguments: Any, **keywords: Any) -> Any:
+            results.append(model(*arguments, **keywords))
+            return results[-1]
+
+        with torch.no_grad():
+            for index in reversed(range(self.num_timesteps)):
+                t = torch.full((len(x0),), index, device=x0.device)
+                noise = noise_like(x_start, generator)
+                x_t = self.schedule.add_noise(x0, noise, index)
+                step = self.p_mean_variance(
+                    recorded, x_t, t, clip_denoised, model_kwargs=model_kwargs
+                )
+                output = self._read(results.pop(), x_t, t, clip_denoised)
+                x0_error = (step["pred_xstart"] - x0).square().flatten(1).mean(1)
+                columns.append((self._losses(output, x0, noise, t, "vlb").vb, x0_error))
+        vb, xstart_mse = (torch.stack(parts, dim=1) for parts in zip(*columns, strict=True))
+        # An error in x0 is that in epsilon times sqrt((1 - a) / a).
+        indices = torch.arange(self.num_timesteps - 1, -1, -1, device=x0.device)
+        mse = xstart_mse / self._factor("sqrt_recipm1_alphas_cumprod", indices, vb).T.square()
+        prior = self.schedule.prior_bpd(x0.detach())
+        return {
+            "total_bpd": vb.sum(dim=1) + prior,
+            "prior_bpd": prior,
+            "vb": vb,
+            "xstart_mse": xstart_mse,
+            "mse": mse,
+        }
+
+
+class SpacedDiffusion(GaussianDiffusion):
+    """The chain through `use_timesteps` alone. The model gets `timestep_map[t]` for the index t."""
+
+    def __init__(
+        self,
+        use_timesteps: Iterable[int],
+        *,
+        betas: ArrayLike,
+        model_mean_type: Enum,
+        model_var_type: Enum,
+        loss_type: Enum,
+        rescale_timesteps: bool = False,
+    ) -> None:
+        training = Schedule(betas)
+        self.use_timesteps = set(use_timesteps)
+        self.original_num_steps = len(training)
+        kept = training.keep(self.use_timesteps)
+        self.timestep_map: list[int] = kept.timesteps[::-1].tolist()
+        self._uploaded_map: tuple[list[int], Tensor] | None = None
+        super().__init__(
+            betas=kept.at(numpy.array(self.timestep_map)).beta,
+            model_mean_type=model_mean_type,
+            model_var_type=model_var_type,
+            loss_type=loss_type,
+            rescale_timesteps=rescale_timesteps,
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**super().__getstate__(), "_uploaded_map": None}
+
+    def _scale_timesteps(self, t: Tensor) -> Tensor:
+        """Rescaling comes after the look-up in timestep_map."""
+        return t
+
+    def _model_timesteps(self, t: Tensor) -> Tensor:
+        known = self._uploaded_map
+        if known is None or known[0] != self.timestep_map or known[1].device != t.device:
+            known = list(self.timestep_map), torch.tensor(self.timestep_map, device=t.device)
+            self._uploaded_map = known
+        timesteps = known[1].index_select(0, t)
+        if self.rescale_timesteps:
+            return timesteps.float() * (1000 / self.original_num_steps)
+        return timesteps.to(t.dtype)

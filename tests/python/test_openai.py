@@ -1,0 +1,256 @@
+"""What scripts count on beside the numbers, which test_openai_vectors.py holds."""
+
+import copy
+import enum
+import pickle
+
+import lipv
+import pytest
+import torch
+from lipv import openai
+from lipv.openai import create_diffusion, create_gaussian_diffusion
+from torch.testing import assert_close
+
+DIFFUSION = create_diffusion("4")
+SHAPE = 2, 3, 4, 4
+
+
+def model(x, t):
+    phase = t.view(-1, 1, 1, 1) / 100
+    return torch.cat([0.5 * x + phase.sin() / 8, torch.cos(x + phase)], dim=1)
+
+
+def seeded(call, *arguments, **options):
+    torch.manual_seed(1)
+    return call(*arguments, **options)
+
+
+def settings(**changed):
+    return {
+        "betas": openai.get_named_beta_schedule("linear", 50),
+        "model_mean_type": openai.ModelMeanType.EPSILON,
+        "model_var_type": openai.ModelVarType.LEARNED_RANGE,
+        "loss_type": openai.LossType.MSE,
+        **changed,
+    }
+
+
+@pytest.fixture
+def x(device):
+    return lipv.normal(SHAPE, 0, device=device)
+
+
+@pytest.fixture
+def t(device):
+    return torch.tensor([0, 2], device=device)
+
+
+def test_the_model_gets_training_timesteps(x, t):
+    def given(diffusion, t):
+        return diffusion.p_mean_variance(lambda x, t: (model(x, t), t), x, t)["extra"]
+
+    assert_close(given(DIFFUSION, t), t * 333)
+    assert_close(given(DIFFUSION, t.int()), t.int() * 333)
+    assert_close(given(DIFFUSION, [0, 2]), t * 333)
+    assert given(DIFFUSION, 3).tolist() == given(DIFFUSION, t[1:] + 1).tolist() == [999, 999]
+    assert_close(given(openai.GaussianDiffusion(**settings(rescale_timesteps=True)), t), t * 20.0)
+
+    edited = copy.deepcopy(DIFFUSION)
+    given(edited, t)
+    edited.timestep_map[2], edited.rescale_timesteps = 7, True
+    assert_close(given(edited, t), t * 3.5)
+
+
+def test_flags_as_people_type_them():
+    for respacing in 4, " 4 ", [4], (4,):
+        assert create_diffusion(respacing).timestep_map == [0, 333, 666, 999]
+    for respacing in None, "", " ":
+        assert create_diffusion(respacing, " Cosine", diffusion_steps=5).num_timesteps == 5
+    assert openai.space_timesteps(10, "ddim5") == {0, 2, 4, 6, 8}
+    assert [kind.is_vb() for kind in openai.LossType] == [False, False, True, True]
+
+
+def test_settings_are_read_at_each_call_and_by_name(x, t):
+    diffusion = copy.copy(DIFFUSION)
+    vb = seeded(diffusion.training_losses, model, x, t)["vb"]
+    diffusion.loss_type = enum.Enum("LossType", "KL").KL
+    assert_close(seeded(diffusion.training_losses, model, x, t), {"loss": vb})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_go_to_the_model_and_f32_comes_back(x, t, dtype):
+    x, seen = x.to(dtype), []
+
+    def half_model(x, t):
+        seen.append(x.dtype)
+        return model(x.float(), t).to(dtype)
+
+    for loop in DIFFUSION.p_sample_loop, DIFFUSION.ddim_sample_loop:
+        assert loop(half_model, SHAPE, x).dtype == torch.float32
+    assert seen == [dtype, torch.float32, torch.float32, torch.float32] * 2
+    noise = seeded(torch.randn_like, x).float()
+    assert_close(
+        seeded(DIFFUSION.training_losses, half_model, x, t),
+        DIFFUSION.training_losses(half_model, x.float(), t, noise=noise),
+    )
+
+
+def test_autocast_changes_the_network_alone(x, t, device):
+    network = seeded(torch.nn.Conv2d, 3, 6, 1).to(device)
+    half_model = torch.autocast(device, torch.bfloat16)(lambda x, t: network(x))
+
+    def run(enabled):
+        with torch.autocast(device, torch.bfloat16, enabled):
+            terms = seeded(DIFFUSION.training_losses, half_model, x, t)
+            sample = DIFFUSION.ddim_sample_loop(half_model, SHAPE, x, eta=1)
+        # Scripts weigh the terms in place.
+        terms["loss"] *= 2
+        return sample, terms, torch.autograd.grad(terms["loss"].mean(), network.weight)
+
+    assert_close(run(True), run(False))
+
+
+def test_the_progressive_loop_takes_edits_and_keeps_gradients_off(x, device):
+    seen = []
+
+    def spy(x, t):
+        seen.append(x)
+        return model(x, t)
+
+    for step in DIFFUSION.p_sample_loop_progressive(spy, SHAPE, device=device):
+        assert not torch.is_grad_enabled()
+        step["sample"] = x
+    assert torch.is_grad_enabled()
+    assert [given is x for given in seen] == [False, True, True, True]
+
+
+def test_a_method_of_a_module_tells_the_device_and_progress_shows(device, capsys):
+    class Network(torch.nn.Linear):
+        def forward_with_cfg(self, x, t, cfg_scale):
+            return model(x, t) * cfg_scale
+
+    method = Network(1, 1).to(device).forward_with_cfg
+    for loop in DIFFUSION.p_sample_loop, DIFFUSION.ddim_sample_loop:
+        sample = loop(method, SHAPE, model_kwargs={"cfg_scale": 1.5}, progress=True)
+        assert sample.device.type == device
+        assert "4/4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **noise: DIFFUSION.q_sample(x, 2, **noise),
+        lambda x, **noise: DIFFUSION.training_losses(model, x, 2, **noise)["loss"],
+        lambda x, **noise: DIFFUSION.calc_bpd_loop(model, x, **noise)["vb"],
+        lambda x, **noise: DIFFUSION.p_sample_loop(model, SHAPE, device=x.device, **noise),
+        lambda x, **noise: DIFFUSION.ddim_sample_loop(model, SHAPE, x, eta=1, **noise),
+    ],
+)
+def test_a_generator_takes_the_place_of_pytorchs(call, x, monkeypatch):
+    generator, twin = lipv.Generator(5), lipv.Generator(5)
+    results = [call(x, generator=generator) for _ in range(2)]
+    assert not torch.equal(*results)
+    monkeypatch.setattr(
+        torch, "randn", lambda shape, device: lipv.normal(shape, twin, device=device)
+    )
+    monkeypatch.setattr(torch, "randn_like", lambda x: torch.randn(x.shape, x.device))
+    assert_close([call(x), call(x)], results, rtol=0, atol=0)
+
+
+def test_a_copy_gives_the_same_samples(x):
+    expected = seeded(DIFFUSION.ddim_sample_loop, model, SHAPE, x)
+    stored = pickle.dumps(DIFFUSION)
+    assert b"torch" not in stored
+    for twin in pickle.loads(stored), copy.deepcopy(DIFFUSION):
+        assert torch.equal(seeded(twin.ddim_sample_loop, model, SHAPE, x), expected)
+
+
+def test_a_subclass_that_wraps_the_model_is_obeyed(x):
+    """A codebase's own SpacedDiffusion does this."""
+
+    class Doubled(openai.GaussianDiffusion):
+        def p_mean_variance(self, model, *arguments, **options):
+            return super().p_mean_variance(lambda x, t: model(x, 2 * t), *arguments, **options)
+
+        def p_sample(self, model, x, t, clip_denoised, denoised_fn, cond_fn, model_kwargs):
+            return super().p_sample(model, x, t, clip_denoised, denoised_fn, cond_fn, model_kwargs)
+
+    short = settings(betas=[0.1, 0.2, 0.3])
+    for name, arguments in ("p_sample_loop", (SHAPE, x)), ("calc_bpd_loop", (x,)):
+        plain = getattr(openai.GaussianDiffusion(**short), name)
+        assert_close(
+            seeded(getattr(Doubled(**short), name), model, *arguments),
+            seeded(plain, lambda x, t: model(x, 2 * t), *arguments),
+        )
+
+
+def test_where_the_originals_fail(x, t):
+    one_step = create_diffusion("1")
+    step = one_step.p_sample(model, x, 0)
+    assert_close(step["sample"], step["pred_xstart"])
+    # All the noise that the previous x may have is fresh, so it is x0 noised anew.
+    step = seeded(DIFFUSION.ddim_sample, model, x, 2, eta=100)
+    assert_close(step["sample"], seeded(DIFFUSION.q_sample, step["pred_xstart"], 1))
+    unguided = seeded(DIFFUSION.p_sample, model, x, t)
+    assert_close(seeded(DIFFUSION.p_sample, model, x, t, cond_fn=lambda x, t: 0 * x), unguided)
+
+
+def test_the_tables_cannot_change():
+    with pytest.raises(lipv.Error, match="betas cannot be changed"):
+        DIFFUSION.betas = DIFFUSION.betas / 2
+    with pytest.raises(ValueError, match="read-only"):
+        copy.deepcopy(DIFFUSION).alphas_cumprod[0] = 1
+
+
+def test_no_call_waits_for_the_gpu(x, t, device):
+    if device == "cpu":
+        pytest.skip("only a GPU can be waited for")
+
+    def every_call():
+        DIFFUSION.training_losses(model, x.clone().requires_grad_(), t)["loss"].sum().backward()
+        DIFFUSION.calc_bpd_loop(model, x)
+        openai.UniformSampler(DIFFUSION).sample(2, device)
+        for loop in DIFFUSION.p_sample_loop, DIFFUSION.ddim_sample_loop:
+            loop(model, SHAPE, x, generator=lipv.Generator(0))
+            loop(model, SHAPE, x, denoised_fn=torch.tanh, cond_fn=lambda x, t: x)
+
+    # The first use of each table uploads it.
+    every_call()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        every_call()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x: DIFFUSION.q_sample(x, [0, 999]), "holds 999.*index.*0 to 3"),
+        (lambda x: DIFFUSION.p_sample(model, x, -1), "holds -1"),
+        (lambda x: DIFFUSION.p_sample(model, x, [0, 1, 2]), r"shape \(3,\)"),
+        (lambda x: DIFFUSION.p_sample(model, x, [0.5, 1]), "float32.*indices"),
+        (lambda x: DIFFUSION.p_sample(lambda x, t: x, x, 1), "learn_sigma=False"),
+        (lambda x: create_gaussian_diffusion().p_sample(model, x, 1), "learn_sigma=True"),
+        (lambda x: DIFFUSION.p_sample(lambda x, t: x[:1], x, 1), "twice the channels"),
+        (lambda x: DIFFUSION.p_sample(lambda x, t: {"sample": x}, x, 1), "returned a dict"),
+        (lambda x: DIFFUSION.p_sample(model, x, 1, denoised_fn=torch.sum), "denoised_fn must"),
+        (lambda x: DIFFUSION.p_sample(model, x, 1, True, None, {}), "model_kwargs by name"),
+        (lambda x: DIFFUSION.p_sample(model, x, 1, generator=7), "lipv.Generator"),
+        (lambda x: DIFFUSION.p_sample_loop(model, SHAPE), "pass device or noise"),
+        (lambda x: DIFFUSION.ddim_reverse_sample(model, x, 1, eta=1), "eta is 1"),
+        (lambda x: DIFFUSION.training_losses(model, x, 1, noise=x[:1]), "noise has shape"),
+        (lambda x: create_diffusion("", "quadratic"), "'quadratic'.*'linear'"),
+        (lambda x: create_diffusion("2000"), "cannot keep 2000"),
+        (
+            lambda x: openai.GaussianDiffusion(
+                **settings(model_var_type=openai.ModelVarType.LEARNED)
+            ),
+            "model_var_type is 'LEARNED'",
+        ),
+        (lambda x: type("Fork", (openai.SpacedDiffusion,), {"q_sample": model}), "Fork.*q_sample"),
+    ],
+)
+def test_a_refusal_names_the_cause(call, cause, x):
+    with pytest.raises(lipv.Error, match=cause):
+        call(x)
