@@ -10,30 +10,26 @@ class Error(ValueError):
     """A refused call. Nothing was written."""
 
 
-ZERO = 1e-300
 F32, F64, F16, BF16 = 1, 2, 3, 4
 DEVICE_CUDA = 1
-CHANNELS_LAST = 1
+CHANNELS_LAST, CHANNELS_LAST_IN_MEMORY = 1, 2
+LARGEST_PIXEL = 2.0
 SPACING = {"openai": 0, "ddim": 1, "leading": 2, "trailing": 3, "linspace": 4}
 PREDICTION = {"epsilon": 0, "sample": 1, "v_prediction": 2}
 VARIANCE = {"learned_range": 0, "fixed_small": 1, "fixed_large": 2}
 OBJECTIVE = {"hybrid": 0, "vlb": 1}
-DATA = {"pixels": 1, "continuous": 2}
+DATA = {"pixels": 1, "continuous": 2, "unchecked_pixels": 3}
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-_BATCH = [
-    *_fields(c_size_t, "struct_size batch sample_size"),
-    *_fields(c_int32, "dtype device"),
-    ("stream", pointer),
-]
-_TIMED = [*_BATCH, ("t", c_int64), ("t_per_sample", pointer)]
+_HEAD = [("struct_size", c_size_t), ("struct_tag", c_uint64)]
 _NETWORK = [
-    *_TIMED,
-    *_fields(pointer, "model_output v"),
+    ("model_output", pointer),
+    ("model_output_size", c_size_t),
+    ("v", pointer),
     *_fields(c_int32, "model_dtype layout"),
     ("channels", c_size_t),
     *_fields(c_int32, "prediction variance"),
@@ -49,21 +45,25 @@ class lipv_coefficients(Structure):
     ]
 
 
-class lipv_variance_at_args(Structure):
-    _fields_ = [*_TIMED, *_fields(pointer, "v variance log_variance")]
+class lipv_batch(Structure):
+    _fields_ = [
+        *_HEAD,
+        *_fields(c_size_t, "batch sample_size"),
+        *_fields(c_int32, "dtype device"),
+        *_fields(pointer, "stream parallel"),
+        ("threads", c_size_t),
+    ]
 
 
-class lipv_normal_args(Structure):
-    _fields_ = [*_BATCH, *_fields(c_uint64, "seed first_sample"), ("out", pointer)]
+class lipv_generator(Structure):
+    _fields_ = _fields(c_uint64, "seed draws first_sample")
 
 
 class lipv_step_args(Structure):
     _fields_ = [
+        *_HEAD,
         *_NETWORK,
-        *_fields(pointer, "x x_prev mean log_variance x0 noise"),
-        ("seed", c_uint64),
-        ("use_seed", c_int64),
-        ("first_sample", c_uint64),
+        *_fields(pointer, "x x_prev mean log_variance x0 noise generator"),
         *_fields(c_double, "temperature threshold_quantile threshold_max"),
         ("uncond", pointer),
         ("guidance_scale", c_double),
@@ -71,40 +71,41 @@ class lipv_step_args(Structure):
     ]
 
 
-class lipv_add_noise_args(Structure):
-    _fields_ = [*_TIMED, *_fields(pointer, "x0 noise x_t")]
-
-
 class lipv_loss_args(Structure):
     _fields_ = [
+        *_HEAD,
         *_NETWORK,
         *_fields(pointer, "x0 noise"),
         *_fields(c_int32, "data objective"),
         ("vb_weight", c_double),
-        *_fields(pointer, "weights loss mse vb grad grad_v"),
+        *_fields(pointer, "weights mse_weights mask loss mse vb grad grad_v grad_x0 grad_noise"),
     ]
-
-
-class lipv_prior_bpd_args(Structure):
-    _fields_ = [*_BATCH, *_fields(pointer, "x0 out")]
 
 
 # The build adds a tag to the file's name.
 library = CDLL(str(min(Path(__file__).parent.glob("liblipv*.so"))))
 
+_TIMED = [pointer, pointer, pointer, c_size_t]
 _SIGNATURES: dict[str, list[Any]] = {
     "learned_variance variance_f64 variance_f32": [pointer, c_size_t, *[c_double] * 3, pointer],
     "schedule_from_betas": [pointer, c_size_t, pointer],
     "schedule_linear schedule_scaled_linear schedule_sigmoid": [c_size_t, *[c_double] * 2, pointer],
     "schedule_cosine": [c_size_t, pointer],
+    "schedule_with_zero_terminal_snr": [pointer, pointer],
     "schedule_respace": [pointer, c_char_p, pointer],
     "schedule_respace_n": [pointer, c_size_t, c_int32, c_int64, pointer],
     "schedule_keep": [pointer, pointer, c_size_t, pointer],
     "schedule_timesteps": [pointer, pointer, c_size_t],
     "schedule_at": [pointer, c_int64, pointer],
-    "schedule_with_zero_terminal_snr variance_at step add_noise loss prior_bpd": [pointer] * 2,
-    "schedule_free schedule_length normal": [pointer],
+    "schedule_free schedule_length": [pointer],
+    "batch_init": [pointer, c_size_t, c_int32, c_size_t, c_size_t],
+    "step_init loss_init": [pointer, c_size_t],
+    "normal": [pointer] * 3,
+    "step loss": [*_TIMED, pointer],
+    "add_noise variance_at": [*_TIMED, *[pointer] * 3],
+    "prior_bpd": [pointer] * 4,
     "set_num_threads": [c_int32],
+    "version last_error num_threads": [],
 }
 for _names, _arguments in _SIGNATURES.items():
     for _name in _names.split():

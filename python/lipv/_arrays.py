@@ -1,178 +1,141 @@
-"""Gets at the memory of NumPy arrays and PyTorch tensors, and makes new ones."""
+"""Gets at the memory of NumPy arrays, and makes new ones."""
 
-import functools
-import sys
+from collections.abc import Callable, Hashable, Sequence
 from ctypes import addressof, c_char
-from typing import Any, TypeAlias
+from functools import partial
+from sys import modules
+from typing import Any
 
 import numpy
+from numpy import ndarray
 
-from ._abi import BF16, DEVICE_CUDA, F16, F32, F64, Error
+from ._abi import F16, F32, F64, Error, lipv_batch
+from ._memory import Array, Form, Times
 
-Array: TypeAlias = Any
-"""A NumPy array or a PyTorch tensor. An input may also be anything that NumPy can convert."""
+TYPES: dict[int, Any] = {F32: numpy.dtype("f4"), F64: numpy.dtype("f8"), F16: numpy.dtype("f2")}
+CODES: dict[Any, int] = {dtype: code for code, dtype in TYPES.items()}
+
+borrow = (c_char * 0).from_buffer
+"""A pointer to a writable, dense array, which keeps that array alive."""
 
 
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
+    torch = modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_bytes(value: Any) -> bool:
-    uint8 = sys.modules["torch"].uint8 if is_tensor(value) else numpy.uint8
-    return bool(getattr(value, "dtype", None) == uint8)
+class NumPyMemory:
+    """The `Memory` of NumPy."""
 
-
-def _refuse_gradient(name: str, tensor: Array) -> None:
-    torch = sys.modules["torch"]
-    forward = torch.autograd.forward_ad
-    has_tangent = forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
-    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
-        raise Error(
-            f"{name} has a gradient, which this call would cut: use torch.no_grad() or detach(), "
-            "or train through lipv.torch.loss"
-        )
-
-
-class NumPy:
-    """`adopt` makes any input into an array of this kind, and `dense` lays that out for C."""
-
-    device = stream = 0
-    types: dict[int, Any] = {F32: numpy.dtype("f4"), F64: numpy.dtype("f8"), F16: numpy.dtype("f2")}
-    codes: dict[Any, int] = {dtype: code for code, dtype in types.items()}
+    on_gpu = False
 
     def adopt(self, name: str, value: Any) -> Array:
-        if type(value) is numpy.ndarray and value.dtype in self.codes:
+        if type(value) is ndarray and value.dtype in CODES:
             return value
         if is_tensor(value):
-            _refuse_gradient(name, value)
-            value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy(force=True)
+            from ._tensors import to_numpy
+
+            value = to_numpy(name, value)
         try:
             array = numpy.asarray(value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             raise Error(f"{name} is not an array: {error}") from None
+        if array is not value and _hides_elements(value, array.ndim):
+            raise Error(
+                f"{name} is a masked array, and its masked elements would count: fill them in. "
+                "The loss takes a mask of its own."
+            )
         if array.dtype.kind not in "biuf":
             if array.dtype.name == "bfloat16":
                 return array.astype(numpy.float32)
-            raise Error(f"{name} must hold real numbers, but its type is {array.dtype}")
+            found = f"{type(value).__name__} of {array.dtype}"
+            raise Error(f"{name} must be a dense array of real numbers, but is a {found}")
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
-    def code(self, array: Array) -> int:
-        """Integers count as doubles."""
-        return self.codes.get(array.dtype, F64)
+    def describe(self, names: Sequence[str], arrays: list[Array]) -> tuple[Hashable, ...]:
+        description: list[Hashable] = []
+        for array in arrays:
+            if array is None:
+                description.append(None)
+            elif type(array) is ndarray and (dtype := array.dtype) in CODES:
+                description.append((array.shape, dtype, array.flags.num))
+            else:
+                index = len(description)
+                array = arrays[index] = self.adopt(names[index], array)
+                description.append((array.shape, array.dtype, array.flags.num))
+        return tuple(description)
 
-    def dense(self, array: Array, code: int) -> Array:
-        flags = array.flags
-        if flags.c_contiguous and flags.aligned and array.dtype == self.types[code]:
-            return array
-        return array.astype(self.types[code], order="C")
+    def code(self, array: Array) -> int:
+        return CODES.get(array.dtype, F64)
+
+    def has_channels_inmost(self, array: Array) -> bool:
+        return False
+
+    def fits(self, array: Array, form: Form) -> bool:
+        is_dense = array.flags.c_contiguous and array.flags.aligned
+        return bool(is_dense and array.shape == form.shape and array.dtype == TYPES[form.code])
+
+    def maker(self, form: Form) -> Callable[[], Array]:
+        return partial(numpy.empty, form.shape, TYPES[form.code])
+
+    def place(self, batch: lipv_batch) -> None:
+        """The defaults stand: the CPU, and lipv's own threads."""
 
     def address(self, array: Array) -> int:
         try:
-            # Three times as fast as the next line, but only for a writable array with elements.
-            return addressof(c_char.from_buffer(array))
-        except (TypeError, ValueError):
+            # Three times as fast as the next line, but only for a writable array.
+            return addressof(borrow(array))
+        except TypeError:
             return int(array.ctypes.data)
 
-    def empty(self, shape: tuple[int, ...], code: int) -> Array:
-        return numpy.empty(shape, self.types[code])
+    def copy(self, target: Array, source: Array) -> Array:
+        target[...] = source
+        return target
 
-    def check_output(self, out: Array) -> None:
-        if not (isinstance(out, numpy.ndarray) and out.flags.writeable and out.dtype.kind == "f"):
+    def times(self, t: Any) -> Times:
+        array = whole_numbers("t", t)
+        return Times(array.shape, array.tobytes())
+
+    def writable(self, out: Any) -> Array:
+        if not (isinstance(out, ndarray) and out.flags.writeable and out.dtype.kind == "f"):
             raise Error(
                 "out must be a writable NumPy array of floats, since the inputs are NumPy's"
             )
+        return out if type(out) is ndarray else self.adopt("out", out)
 
-    def fill(self, out: Array, result: Array) -> None:
-        if result is not out:
-            out[...] = result
+    def mark_written(self, out: Array) -> None:
+        """NumPy keeps no record of writes."""
 
 
-class PyTorch(NumPy):
-    """The same for tensors on one device."""
+NUMPY = NumPyMemory()
+_INT64 = numpy.dtype(numpy.int64)
 
-    def __init__(self, place: Any) -> None:
-        import torch
 
-        if place.type not in ("cpu", "cuda"):
-            raise Error(f"lipv works on CPU and CUDA tensors, but this one is on {place}")
-        self.torch, self.place = torch, place
-        # TorchScript is being removed.
-        self.is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
-        self.device = DEVICE_CUDA if place.type == "cuda" else 0
-        self.types = {F32: torch.float32, F64: torch.float64, F16: torch.float16}
-        self.types[BF16] = torch.bfloat16
-        self.codes = {dtype: code for code, dtype in self.types.items()}
+def _hides_elements(value: Any, axes: int) -> bool:
+    if isinstance(value, list | tuple):
+        return axes > 1 and any(_hides_elements(part, axes - 1) for part in value)
+    return isinstance(value, ndarray) and hasattr(value, "mask") and bool(numpy.any(value.mask))
 
-    @property
-    def stream(self) -> int:  # type: ignore[override]
-        # What torch.cuda.current_stream does, less the microseconds that its objects take.
-        return self.device and self.torch._C._cuda_getCurrentRawStream(self.place.index)
 
-    def adopt(self, name: str, value: Any) -> Array:
-        if not isinstance(value, self.torch.Tensor):
-            return self.torch.from_numpy(NUMPY.adopt(name, value).copy()).to(self.place)
-        _refuse_gradient(name, value)
-        if value.device != self.place:
-            raise Error(f"{name} is on {value.device}, but the call's tensors are on {self.place}")
-        if value.layout is not self.torch.strided or value.dtype.is_complex or value.is_nested:
-            raise Error(f"{name} must be a dense tensor of real numbers")
+def whole_numbers(name: str, value: Any) -> Array:
+    """A NumPy array of 64-bit integers."""
+    if type(value) is ndarray and value.dtype == _INT64:
         return value
-
-    def dense(self, array: Array, code: int) -> Array:
-        if array.dtype is self.types[code] and array.is_contiguous() and not array.is_neg():
-            return array
-        return array.to(self.types[code]).resolve_neg().contiguous()
-
-    def address(self, array: Array) -> int:
-        address: int = array.data_ptr()
-        return address
-
-    def empty(self, shape: tuple[int, ...], code: int) -> Array:
-        return self.torch.empty(size=shape, dtype=self.types[code], device=self.place)
-
-    def check_output(self, out: Array) -> None:
-        if not (is_tensor(out) and self.adopt("out", out).is_floating_point()):
-            raise Error("out must be a tensor of floats, since the inputs are tensors")
-
-    def fill(self, out: Array, result: Array) -> None:
-        if result is not out:
-            out.copy_(result)
-        elif not out.is_inference():
-            # Autograd has to know that what it may have saved has changed.
-            self.torch.autograd.graph.increment_version(out)
-
-
-NUMPY = NumPy()
-_pytorch_on = functools.cache(PyTorch)
-
-
-def pytorch_on(place: Any) -> PyTorch:
-    kind = _pytorch_on(place)
-    torch = kind.torch
-    # A trace would record the empty result, and nothing that fills it.
-    in_a_mode = torch._C._len_torch_dispatch_stack()
-    if kind.is_jit_tracing() or (in_a_mode and torch.fx.experimental.proxy_tensor.get_proxy_mode()):
-        raise Error("lipv cannot be traced: call it outside the traced code, or use torch.compile")
-    return kind
-
-
-def kind_of(first: Any, second: Any = None) -> NumPy:
-    if is_tensor(first):
-        return pytorch_on(first.device)
-    return pytorch_on(second.device) if is_tensor(second) else NUMPY
-
-
-def output(kind: NumPy, out: Array | None, shape: tuple[int, ...], code: int) -> Array:
-    """What to compute into: `out` itself if its layout allows. `kind.fill` then completes it."""
-    if out is None:
-        return kind.empty(shape, code)
-    kind.check_output(out)
-    if out.shape != shape:
-        raise Error(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(shape)}")
-    return kind.dense(out, code)
+    array = NUMPY.adopt(name, value)
+    if array.dtype.kind in "uf":
+        doubles = array.astype(numpy.float64)
+        if not numpy.all((doubles == doubles.round()) & (abs(doubles) < 2**63)):
+            raise Error(f"{name} must hold whole numbers of at most 63 bits")
+    return array.astype(_INT64, copy=False)
 
 
 def as_given(result: Array, given: Any) -> Array:
     """A list gives a list, and a number a number."""
     return result.tolist() if isinstance(given, (list, tuple, float, int)) else result
+
+
+def vector(name: str, values: Any) -> Array:
+    array = NUMPY.adopt(name, values)
+    if array.ndim != 1:
+        raise Error(f"{name} has shape {array.shape}, but must have one axis")
+    return array

@@ -1,14 +1,102 @@
 """Checks the options that are not arrays. ctypes itself would wrap a number that is too large."""
 
 import operator
-from typing import Any
+from ctypes import byref, sizeof
+from typing import Any, NamedTuple, TypeAlias
 
-from ._abi import ZERO, Error
+from . import _abi
+from ._abi import Error, check, library
+
+
+class StepOptions(NamedTuple):
+    prediction: str = "epsilon"
+    variance: str = "learned_range"
+    clip: float | None = None
+    channels_last: bool = False
+    threshold: tuple[float, float] | None = None
+    guidance_scale: float = 1.0
+    temperature: float = 1.0
+
+    def checked(self) -> "StepOptions":
+        """The same options, each in its one spelling and plain type."""
+        return StepOptions(
+            *_checked_network(self),
+            None if self.threshold is None else _threshold(self.threshold),
+            number("guidance_scale", self.guidance_scale),
+            number("temperature", self.temperature),
+        )
+
+    def struct(self) -> _abi.lipv_step_args:
+        args = _abi.lipv_step_args()
+        check(library.lipv_step_init(byref(args), sizeof(args)))
+        _set_network(args, self)
+        args.threshold_quantile, args.threshold_max = self.threshold or (0, 0)
+        args.guidance_scale, args.temperature = self.guidance_scale, self.temperature
+        return args
+
+
+class LossOptions(NamedTuple):
+    prediction: str
+    variance: str
+    clip: float | None
+    channels_last: bool
+    data: str
+    objective: str
+    vb_weight: float | None
+
+    def checked(self) -> "LossOptions":
+        """The same options, each in its one spelling and plain type."""
+        return LossOptions(
+            *_checked_network(self),
+            choice("data", self.data, _abi.DATA),
+            choice("objective", self.objective, _abi.OBJECTIVE),
+            None if self.vb_weight is None else number("vb_weight", self.vb_weight),
+        )
+
+    def struct(self) -> _abi.lipv_loss_args:
+        args = _abi.lipv_loss_args()
+        check(library.lipv_loss_init(byref(args), sizeof(args)))
+        _set_network(args, self)
+        args.data, args.objective = _abi.DATA[self.data], _abi.OBJECTIVE[self.objective]
+        if self.vb_weight is not None:
+            args.vb_weight = self.vb_weight
+        return args
+
+
+Options: TypeAlias = StepOptions | LossOptions
+
+
+def _checked_network(options: Options) -> tuple[str, str, float | None, bool]:
+    if options.channels_last not in (False, True, None):
+        raise Error(f"channels_last is {options.channels_last!r}, but must be True or False")
+    return (
+        choice("prediction", options.prediction, _abi.PREDICTION),
+        choice("variance", options.variance, _abi.VARIANCE),
+        positive_or_none("clip", options.clip),
+        bool(options.channels_last),
+    )
+
+
+def _set_network(args: _abi.lipv_step_args | _abi.lipv_loss_args, options: Options) -> None:
+    args.prediction = _abi.PREDICTION[options.prediction]
+    args.variance = _abi.VARIANCE[options.variance]
+    args.clip = options.clip or 0
+
+
+def _threshold(value: Any) -> tuple[float, float]:
+    try:
+        quantile, most = value
+    except (TypeError, ValueError):
+        raise Error(f"threshold is {value!r}, but must be (quantile, max)") from None
+    quantile = number("the threshold's quantile", quantile)
+    if not quantile > 0:
+        raise Error(f"the threshold's quantile is {quantile}, but must be in (0, 1]")
+    return quantile, number("the threshold's max", most)
 
 
 def integer(name: str, value: Any, low: int = 0, high: int = 2**64 - 1) -> int:
     try:
-        whole = operator.index(value)
+        whole = value if type(value) is int else operator.index(_unmasked(name, value))
     except TypeError:
         if not number(name, value).is_integer():
             raise Error(f"{name} is {value!r}, but must be an integer") from None
@@ -23,34 +111,36 @@ def signed(name: str, value: Any) -> int:
 
 
 def number(name: str, value: Any) -> float:
-    if type(value) is float:
-        return value
+    if type(value) is float or (type(value) is int and abs(value) < 2**53):
+        return float(value)
     if getattr(value, "requires_grad", False):
         raise Error(f"{name} requires a gradient, which this call would cut: detach it")
+    value = _unmasked(name, value)
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         raise Error(f"{name} is {value!r}, but must be a number") from None
 
 
-def explicit(name: str, value: Any) -> float:
-    """A number for a field in which 0 would mean the default."""
-    return number(name, value) or ZERO
+def _unmasked(name: str, value: Any) -> Any:
+    if getattr(value, "mask", None) is not None and getattr(value, "ndim", 1) == 0 and value.mask:
+        raise Error(f"{name} is masked, but must be a number")
+    return value
 
 
-def positive_or_none(name: str, value: Any) -> float:
-    """A number for a field in which 0 means that there is none."""
+def positive_or_none(name: str, value: Any) -> float | None:
     if value is None or value is False:
-        return 0.0
+        return None
     if not (result := number(name, value)) > 0:
         raise Error(f"{name} is {value!r}, but must be positive or None")
     return result
 
 
-def choice(name: str, value: Any, constants: dict[str, int]) -> int:
+def choice(name: str, value: Any, constants: dict[str, int]) -> str:
+    """The key of `constants` that `value` spells."""
     if type(value) is str and value in constants:
-        return constants[value]
-    constant = constants.get(str(value).strip().lower().replace("-", "_").replace(" ", "_"))
-    if constant is None:
+        return value
+    key = str(value).strip().lower().replace("-", "_").replace(" ", "_")
+    if key not in constants:
         raise Error(f"{name} is {value!r}, but must be one of {', '.join(map(repr, constants))}")
-    return constant
+    return key

@@ -1,15 +1,19 @@
-"""The calls that take a schedule."""
+"""A schedule, and the calls that take one."""
 
-import os
-from ctypes import byref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from . import _abi
-from ._abi import Error, check, library
-from ._arrays import Array, as_given, is_bytes, kind_of, output
-from ._batch import Batch, common_type, network_batch
-from ._chain import Chain
-from ._options import choice, explicit, integer, number, positive_or_none
+import numpy
+from numpy.typing import NDArray
+
+from . import _calls, _spacing
+from ._arrays import as_given, is_tensor, vector, whole_numbers
+from ._chain import Chain, Coefficients
+from ._generator import step_generator
+from ._memory import Array
+from ._options import LossOptions, StepOptions, integer, number, positive_or_none, signed
+from ._route import pytorch, route
+
+Self = TypeVar("Self", bound="Schedule")
 
 
 class Posterior(NamedTuple):
@@ -27,30 +31,97 @@ class Loss(NamedTuple):
     grad: Array
 
 
-class Schedule(Chain):
-    """A chain of timesteps.
+class Schedule:
+    """A chain of timesteps. It never changes, and can be copied and pickled.
 
     `t` is always the training timestep, the number that the network is given: one for the batch,
-    or one for each sample. Samples are [batch, C, ...], or [batch, ..., C] with `channels_last`,
-    and a network's output has 2C channels unless the variance is fixed.
+    or an array with the shape of the batch's axes. Samples are [batch, C, ...], or
+    [batch, ..., C] with `channels_last`, and a network's output has 2C channels unless the
+    variance is fixed.
     """
+
+    def __init__(self, betas: Array) -> None:
+        """The caller's betas, each in (0, 1]. Only the last may be 1."""
+        self._chain = Chain.from_betas(vector("betas", betas))
+
+    @classmethod
+    def _of(cls: type[Self], chain: Chain) -> Self:
+        schedule = cls.__new__(cls)
+        schedule._chain = chain
+        return schedule
+
+    @classmethod
+    def linear(
+        cls: type[Self], T: int, beta_start: float | None = None, beta_end: float | None = None
+    ) -> Self:
+        """Evenly spaced betas. The ends default to 1e-4 and 0.02, each times 1000 / T."""
+        start, end = map(positive_or_none, ("beta_start", "beta_end"), (beta_start, beta_end))
+        return cls._of(Chain.named("linear", integer("T", T), start or 0.0, end or 0.0))
+
+    @classmethod
+    def scaled_linear(cls: type[Self], T: int, beta_start: float, beta_end: float) -> Self:
+        """Betas whose square roots are evenly spaced."""
+        start, end = number("beta_start", beta_start), number("beta_end", beta_end)
+        return cls._of(Chain.named("scaled_linear", integer("T", T), start, end))
+
+    @classmethod
+    def sigmoid(cls: type[Self], T: int, beta_start: float, beta_end: float) -> Self:
+        """Betas that follow a sigmoid over [-6, 6]."""
+        start, end = number("beta_start", beta_start), number("beta_end", beta_end)
+        return cls._of(Chain.named("sigmoid", integer("T", T), start, end))
+
+    @classmethod
+    def cosine(cls: type[Self], T: int) -> Self:
+        """The cosine schedule of Improved DDPM."""
+        return cls._of(Chain.named("cosine", integer("T", T)))
+
+    def with_zero_terminal_snr(self: Self) -> Self:
+        """The same timesteps, rescaled so that the last training step has no signal."""
+        return self._of(self._chain.with_zero_terminal_snr())
+
+    def respace(
+        self: Self, steps: int | str | Array, spacing: str = "openai", offset: int = 0
+    ) -> Self:
+        """A shorter chain through the same training steps. To list them yourself, use `keep`.
+
+        `steps` is a count, or OpenAI's notation: "ddim25", or a count for each section as in
+        "10,15,20" or [10, 15, 20]. A single count may take a `spacing` of "ddim", "leading" (with
+        an `offset`), "trailing" or "linspace".
+        """
+        return self._of(_spacing.respace(self._chain, steps, spacing, offset))
+
+    def keep(self: Self, timesteps: Array) -> Self:
+        """A chain of these training timesteps, in any order."""
+        listed = sorted(timesteps) if isinstance(timesteps, set | frozenset) else timesteps
+        return self._of(self._chain.keep(whole_numbers("timesteps", vector("timesteps", listed))))
+
+    def __len__(self) -> int:
+        return self._chain.length
+
+    def __repr__(self) -> str:
+        kept = self.timesteps
+        return f"<lipv.Schedule of {len(kept)} steps, from t = {kept[0]} to {kept[-1]}>"
+
+    @property
+    def timesteps(self) -> NDArray[numpy.int64]:
+        """The training timesteps that the chain keeps, in sampling order: from high to low."""
+        return self._chain.timesteps()
+
+    def at(self, t: Any) -> Coefficients:
+        """One step's numbers. An array or a tensor of timesteps gives doubles of its shape."""
+        if is_tensor(t):
+            return Coefficients(*pytorch().coefficients(self._chain, t))
+        if isinstance(t, (int, str, numpy.integer)):
+            return self._chain.at(signed("t", t))
+        array = whole_numbers("t", t)
+        return Coefficients(*self._chain.table(array)) if array.ndim else self.at(array.item())
 
     def variance(self, v: Array, t: Any) -> Array:
         """The learned variance, from the network's v channels alone."""
-        return self._variance("variance", v, t)
+        return as_given(route(_calls.VARIANCE, self._chain, None, t, (v,))[0], v)
 
     def log_variance(self, v: Array, t: Any) -> Array:
-        return self._variance("log_variance", v, t)
-
-    def _variance(self, field: str, v: Array, t: Any) -> Array:
-        kind = kind_of(v)
-        array = kind.adopt("v", v)
-        batch = Batch(_abi.lipv_variance_at_args, kind, array.shape, kind.code(array))
-        batch.at(t)
-        batch.args.v = batch.address(array, batch.code)
-        result = batch.write(field)
-        check(library.lipv_variance_at(self._handle, byref(batch.args)))
-        return as_given(result, v)
+        return as_given(route(_calls.LOG_VARIANCE, self._chain, None, t, (v,))[0], v)
 
     def step(
         self,
@@ -59,8 +130,7 @@ class Schedule(Chain):
         t: Any,
         *,
         noise: Array | None = None,
-        seed: int | None = None,
-        first_sample: int = 0,
+        generator: object = None,
         prediction: str = "epsilon",
         variance: str = "learned_range",
         clip: float | None = None,
@@ -74,29 +144,35 @@ class Schedule(Chain):
     ) -> Array:
         """x at the previous kept timestep. `out` may be `x`.
 
-        The noise is `noise`, or comes from `seed` and `t`, or else from a fresh seed. `threshold`
-        is (quantile, max). `uncond` is the unconditional output, of the shape of `model_output`.
+        The noise is `noise`, or comes from a `generator` of lipv, NumPy or PyTorch. With neither,
+        tensors use PyTorch's global generator and arrays a fresh seed. `threshold` is
+        (quantile, max). `uncond` is the unconditional output, of the shape of `model_output`.
         """
-        network = prediction, variance, clip, channels_last
-        guidance = uncond, guidance_scale, classifier_grad
-        batch = _step_batch(model_output, x, t, network, threshold, guidance)
-        args, kind = batch.args, batch.kind
-        if noise is not None:
-            args.noise = batch.read("noise", noise, "x")
-        elif seed is None:
-            seed = int.from_bytes(os.urandom(8), "little")
-        if seed is not None:
-            args.seed, args.use_seed = integer("seed", seed), 1
-        if first_sample:
-            args.first_sample = integer("first_sample", first_sample)
-        args.temperature = explicit("temperature", temperature)
-        result = output(kind, out, batch.shape, batch.code)
-        args.x_prev = kind.address(result)
-        check(library.lipv_step(self._handle, byref(args)))
-        if out is None:
-            return result
-        kind.fill(out, result)
-        return out
+        options = StepOptions(
+            prediction, variance, clip, channels_last, threshold, guidance_scale, temperature
+        )
+        inputs = model_output, x, noise, uncond, classifier_grad
+        generator = step_generator(generator, noise, temperature)
+        return route(_calls.STEP, self._chain, options, t, inputs, generator, out)[0]
+
+    def _step_with_x0(
+        self,
+        model_output: Array,
+        x: Array,
+        t: Any,
+        *,
+        noise: Array | None = None,
+        generator: object = None,
+        uncond: Array | None = None,
+        classifier_grad: Array | None = None,
+        **step_options: Any,
+    ) -> tuple[Array, Array]:
+        """`step` and the predicted x0, from one pass."""
+        options = StepOptions(**step_options)
+        inputs = model_output, x, noise, uncond, classifier_grad
+        generator = step_generator(generator, noise, options.temperature)
+        x_prev, x0 = route(_calls.STEP_WITH_X0, self._chain, options, t, inputs, generator)
+        return x_prev, x0
 
     def posterior(
         self,
@@ -114,41 +190,13 @@ class Schedule(Chain):
         channels_last: bool = False,
     ) -> Posterior:
         """The Gaussian that `step` draws from, and the predicted x0."""
-        network = prediction, variance, clip, channels_last
-        guidance = uncond, guidance_scale, classifier_grad
-        batch = _step_batch(model_output, x, t, network, threshold, guidance)
-        result = Posterior(*map(batch.write, Posterior._fields))
-        check(library.lipv_step(self._handle, byref(batch.args)))
-        return result
-
-    def _step_and_x0(
-        self,
-        model_output: Array,
-        x: Array,
-        t: Any,
-        noise: Array | None,
-        network: Any,
-        threshold: Any,
-    ) -> tuple[Array, Array]:
-        """What diffusers wants of a step, in one pass."""
-        batch = _step_batch(model_output, x, t, network, threshold, (None, 1.0, None))
-        if noise is not None:
-            batch.args.noise = batch.read("noise", noise, "x")
-        result = batch.write("mean" if noise is None else "x_prev"), batch.write("x0")
-        check(library.lipv_step(self._handle, byref(batch.args)))
-        return result
+        options = StepOptions(prediction, variance, clip, channels_last, threshold, guidance_scale)
+        inputs = model_output, x, None, uncond, classifier_grad
+        return Posterior(*route(_calls.POSTERIOR, self._chain, options, t, inputs))
 
     def add_noise(self, x0: Array, noise: Array, t: Any) -> Array:
         """Forward noising: x_t."""
-        kind = kind_of(x0, noise)
-        x0, noise = kind.adopt("x0", x0), kind.adopt("noise", noise)
-        code = common_type(kind.code(x0), kind.code(noise))
-        batch = Batch(_abi.lipv_add_noise_args, kind, x0.shape, code)
-        batch.at(t)
-        batch.args.x0, batch.args.noise = batch.address(x0, code), batch.read("noise", noise, "x0")
-        result = batch.write("x_t")
-        check(library.lipv_add_noise(self._handle, byref(batch.args)))
-        return result
+        return route(_calls.ADD_NOISE, self._chain, None, t, (x0, noise))[0]
 
     def loss(
         self,
@@ -163,78 +211,21 @@ class Schedule(Chain):
         variance: str = "learned_range",
         vb_weight: float | None = None,
         clip: float | None = None,
+        mask: Array | None = None,
         channels_last: bool = False,
     ) -> Loss:
         """The loss and its gradient, for the network's output at `add_noise(x0, noise, t)`.
 
-        `data` is "pixels" for 8-bit values scaled to [-1, 1], or "continuous". `vb` is in bits per
-        dimension, and `vb_weight` defaults to len(self) / 1000.
+        `data` is "pixels" for 8-bit values scaled to [-1, 1], "continuous" for latents, or
+        "unchecked_pixels" for the pixels' bins on any values. `vb` is in bits per dimension, and
+        `vb_weight` defaults to len(self) / 1000. `mask` broadcasts to x0 and weights each
+        sample's means. Where it is 0 nothing counts, not even a NaN.
         """
-        options = (data, objective, vb_weight), (prediction, variance, clip, channels_last)
-        return Loss(*self._loss(Loss._fields, model_output, x0, noise, t, options))
-
-    def _loss(
-        self,
-        fields: tuple[str, ...],
-        model_output: Array,
-        x0: Array,
-        noise: Array,
-        t: Any,
-        options: Any,
-        weights: Array | None = None,
-    ) -> list[Array]:
-        (data, objective, vb_weight), network = options
-        kind = kind_of(x0, model_output)
-        batch, shape = network_batch(_abi.lipv_loss_args, kind, model_output, "x0", x0, *network)
-        args = batch.args
-        batch.at(t)
-        args.noise = batch.read("noise", noise, "x0")
-        args.data = choice("data", data, _abi.DATA)
-        args.objective = choice("objective", objective, _abi.OBJECTIVE)
-        if args.data == _abi.DATA["pixels"] and is_bytes(x0):
-            raise Error("x0 is uint8, but pixels must be scaled to [-1, 1]: pass x0 / 127.5 - 1")
-        if vb_weight is not None:
-            args.vb_weight = explicit("vb_weight", vb_weight)
-        if weights is not None:
-            args.weights = batch.address(weights, batch.per_sample_code)
-        results = [
-            batch.write(field, shape, args.model_dtype)
-            if field == "grad"
-            else batch.write_per_sample(field)
-            for field in fields
-        ]
-        check(library.lipv_loss(self._handle, byref(args)))
-        return results
+        options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
+        inputs = model_output, x0, noise, mask
+        loss, mse, vb, grad = route(_calls.LOSSES_AND_GRAD, self._chain, options, t, inputs)
+        return Loss(loss, mse, vb, grad.detach() if getattr(grad, "requires_grad", 0) else grad)
 
     def prior_bpd(self, x0: Array) -> Array:
         """Each sample's prior term. With `vb` at every timestep, it sums to bits per dimension."""
-        kind = kind_of(x0)
-        x0 = kind.adopt("x0", x0)
-        batch = Batch(_abi.lipv_prior_bpd_args, kind, x0.shape, kind.code(x0))
-        batch.args.x0 = batch.address(x0, batch.code)
-        result = batch.write_per_sample("out")
-        check(library.lipv_prior_bpd(self._handle, byref(batch.args)))
-        return result
-
-
-def _step_batch(
-    model_output: Array, x: Array, t: Any, network: Any, threshold: Any, guidance: Any
-) -> Batch:
-    kind = kind_of(x, model_output)
-    batch, shape = network_batch(_abi.lipv_step_args, kind, model_output, "x", x, *network)
-    args = batch.args
-    batch.at(t)
-    if threshold is not None:
-        try:
-            quantile, most = threshold
-        except (TypeError, ValueError):
-            raise Error(f"threshold is {threshold!r}, but must be (quantile, max)") from None
-        args.threshold_quantile = positive_or_none("the threshold's quantile", quantile)
-        args.threshold_max = number("the threshold's max", most)
-    uncond, guidance_scale, classifier_grad = guidance
-    args.guidance_scale = explicit("guidance_scale", guidance_scale)
-    if uncond is not None:
-        args.uncond = batch.read("uncond", uncond, "model_output", shape, args.model_dtype)
-    if classifier_grad is not None:
-        args.classifier_grad = batch.read("classifier_grad", classifier_grad, "x")
-    return batch
+        return route(_calls.PRIOR_BPD, self._chain, None, 0, (x0,))[0]

@@ -1,34 +1,25 @@
-"""The loss as a differentiable PyTorch function."""
+"""The loss for training in PyTorch. Importing this module also registers `torch.ops.lipv`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from ._arrays import kind_of
+from ._arrays import NUMPY
+from ._calls import LOSS, LOSSES
+from ._dispatch import apply
+from ._generator import NO_NOISE
+from ._options import LossOptions
 from ._schedule import Schedule
 
-__all__ = ["loss"]
+__all__ = ["Losses", "loss", "losses"]
 
 
-class _Loss(torch.autograd.Function):
-    """The backward pass computes the gradient afresh, with the incoming one as its weights.
+class Losses(NamedTuple):
+    """Each sample's objective, mean squared error, and term of the bound in bits per dimension."""
 
-    That moves no more memory than scaling a saved one would. It also applies a loss scale before
-    the rounding to f16, where an unscaled gradient would underflow.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, schedule: Schedule, options: Any, *tensors: torch.Tensor) -> Any:
-        ctx.schedule, ctx.options = schedule, options
-        ctx.save_for_backward(*tensors)
-        model_output, x0, noise, t = tensors
-        return schedule._loss(("loss",), model_output, x0, noise, t, options)[0]
-
-    @staticmethod
-    def backward(ctx: Any, weights: torch.Tensor) -> Any:
-        # With create_graph, gradients are enabled here, and the call refuses to cut the second one.
-        (grad,) = ctx.schedule._loss(("grad",), *ctx.saved_tensors, ctx.options, weights)
-        return None, None, grad, None, None, None
+    loss: torch.Tensor
+    mse: torch.Tensor
+    vb: torch.Tensor
 
 
 def loss(
@@ -44,15 +35,44 @@ def loss(
     variance: str = "learned_range",
     vb_weight: float | None = None,
     clip: float | None = None,
+    mask: torch.Tensor | None = None,
     channels_last: bool = False,
 ) -> torch.Tensor:
-    """Each sample's loss, differentiable once by `model_output`. Options are `Schedule.loss`'s."""
-    options = (data, objective, vb_weight), (prediction, variance, clip, channels_last)
-    if not isinstance(model_output, torch.Tensor):
-        model_output = torch.as_tensor(model_output)
-    kind = kind_of(model_output)
-    if not isinstance(t, torch.Tensor):
-        t = torch.tensor(kind_of(t).adopt("t", t).copy())
-    tensors = model_output, kind.adopt("x0", x0), kind.adopt("noise", noise), t
-    result: torch.Tensor = _Loss.apply(schedule, options, *tensors)
-    return result
+    """Each sample's loss, differentiable by `model_output`, `x0` and `noise`.
+
+    The options are those of `Schedule.loss`.
+    """
+    options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
+    inputs = _tensor(model_output), x0, noise, mask
+    return apply(LOSS, schedule._chain, options, t, inputs, NO_NOISE, None)[0]
+
+
+def losses(
+    schedule: Schedule,
+    model_output: torch.Tensor,
+    x0: torch.Tensor,
+    noise: torch.Tensor,
+    t: Any,
+    *,
+    data: str,
+    objective: str = "hybrid",
+    prediction: str = "epsilon",
+    variance: str = "learned_range",
+    vb_weight: float | None = None,
+    clip: float | None = None,
+    mask: torch.Tensor | None = None,
+    channels_last: bool = False,
+) -> Losses:
+    """`loss` and its two terms, from one pass and each differentiable.
+
+    Under the hybrid objective, vb's gradient by `model_output` reaches the v channels only.
+    """
+    options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
+    inputs = _tensor(model_output), x0, noise, mask
+    return Losses(*apply(LOSSES, schedule._chain, options, t, inputs, NO_NOISE, None))
+
+
+def _tensor(model_output: Any) -> torch.Tensor:
+    if isinstance(model_output, torch.Tensor):
+        return model_output
+    return torch.tensor(NUMPY.adopt("model_output", model_output).copy())

@@ -15,12 +15,14 @@ def test_one_seed_gives_one_noise_on_both_devices():
 def test_work_is_queued_on_the_current_stream_without_waiting():
     output, x, _ = inputs("cuda")
     t = torch.tensor(T, device="cuda")
-    expected, late = SCHEDULE.step(output, x, t, seed=1), torch.zeros_like(x)
+    expected, late = SCHEDULE.step(output, x, t, generator=lipv.Generator(1)), torch.zeros_like(x)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         torch.cuda._sleep(10**9)
         late.copy_(x)
-        SCHEDULE.step(output, late, t, seed=1, out=late)
+        SCHEDULE.step(output, late, t, generator=lipv.Generator(1), out=late)
+        SCHEDULE.step(output, x, t)
+        SCHEDULE.step(output, x, t, generator=torch.Generator("cuda"))
         assert not stream.query()
     stream.synchronize()
     assert torch.equal(late, expected)
@@ -33,7 +35,7 @@ def test_calls_can_be_captured_and_replayed_with_new_inputs():
     doomed.variance(x, 3)
 
     def calls():
-        step = schedule.step(output, x, t, seed=1, threshold=(0.5, 3))
+        step = schedule.step(output, x, t, noise=noise, threshold=(0.5, 3))
         return [step, *schedule.loss(output, x, noise, T, data="continuous")]
 
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -43,6 +45,34 @@ def test_calls_can_be_captured_and_replayed_with_new_inputs():
     t += 1
     graph.replay()
     torch.testing.assert_close(captured, calls(), rtol=0, atol=0)
+
+
+def test_a_captured_step_gets_fresh_noise_at_each_replay():
+    output, x, _ = inputs("cuda")
+    SCHEDULE.step(output, x, 505, noise=x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = SCHEDULE.step(output, x, 505)
+        with pytest.raises(lipv.Error, match="would repeat"):
+            SCHEDULE.step(output, x, 505, generator=lipv.Generator(1))
+    graph.replay()
+    first = captured.clone()
+    graph.replay()
+    assert (first != captured).all()
+
+
+def test_a_step_compiled_into_cuda_graphs_reads_each_timestep_and_draws_afresh():
+    output, x, noise = inputs("cuda")
+
+    @torch.compile(mode="reduce-overhead", fullgraph=True)
+    def steps(t):
+        return SCHEDULE.step(output, x, t, noise=noise), SCHEDULE.step(output, x, 505)
+
+    drawn = set()
+    for t in SCHEDULE.timesteps[:5]:
+        given, generated = steps(torch.tensor(t, device="cuda"))
+        assert torch.equal(given, SCHEDULE.step(output, x, t, noise=noise))
+        drawn.add(generated.sum().item())
+    assert len(drawn) == 5
 
 
 def test_repeated_calls_and_freed_schedules_leave_no_memory_behind():
@@ -62,8 +92,10 @@ def test_more_samples_than_one_launch_holds_and_more_than_2_to_the_31_elements()
     batch = 2**31 // 1000 + 5
     x = lipv.normal((batch, 1000), 1, torch.bfloat16, device="cuda")
     output = lipv.normal((batch, 2000), 2, torch.bfloat16, device="cuda")
-    last = SCHEDULE.step(output[-1:].cpu(), x[-1:].cpu(), 505, seed=3, first_sample=batch - 1)
-    assert torch.equal(SCHEDULE.step(output, x, 505, seed=3)[-1:].cpu(), last)
+    last = SCHEDULE.step(
+        output[-1:].cpu(), x[-1:].cpu(), 505, generator=lipv.Generator(3, batch - 1)
+    )
+    assert torch.equal(SCHEDULE.step(output, x, 505, generator=lipv.Generator(3))[-1:].cpu(), last)
 
 
 def test_tensors_on_two_devices_are_refused():

@@ -1,7 +1,6 @@
 import copy
 import ctypes
 import json
-import pickle
 import random
 import tracemalloc
 
@@ -16,6 +15,8 @@ SCHEDULE = lipv.Schedule.linear(1000).respace(10)
 X, NOISE = (lipv.normal((2, 3, 5), seed, numpy.float64) for seed in (1, 2))
 OUTPUT = lipv.normal((2, 6, 5), 3, numpy.float64)
 STEP = 0.2, 0.72, 0.9
+G = lipv.Generator
+MASKED = numpy.ma.masked_less(X, 0)
 
 
 def vectors(name):
@@ -97,6 +98,7 @@ def unaligned(array):
         lambda array: array[::-1].copy()[::-1],
         lambda array: array.T.copy().T,
         lambda array: numpy.frombuffer(array.tobytes()).reshape(array.shape),
+        lambda array: numpy.ma.masked_array(array, mask=False),
         unaligned,
     ],
 )
@@ -117,7 +119,7 @@ def test_any_form_of_array_gives_the_same_result(disguise):
 
 
 def test_t_may_be_any_kind_of_integer_or_array():
-    expected = SCHEDULE.step(OUTPUT, X, 111, seed=0)
+    expected = SCHEDULE.step(OUTPUT, X, 111, generator=G(0))
     forms = [
         numpy.uint8(111),
         numpy.array(111),
@@ -127,15 +129,15 @@ def test_t_may_be_any_kind_of_integer_or_array():
         numpy.full((2, 1, 1), 111),
     ]
     for t in [*forms, numpy.array([111, 0, 111], numpy.int32)[::2], numpy.full(2, 111, "f4")]:
-        assert_array_equal(SCHEDULE.step(OUTPUT, X, t, seed=0), expected)
+        assert_array_equal(SCHEDULE.step(OUTPUT, X, t, generator=G(0)), expected)
 
 
 def test_contiguous_arrays_are_not_copied():
     x, output = lipv.normal((1, 3, 100_000), 1), lipv.normal((1, 6, 100_000), 2, "f2")
-    expected = SCHEDULE.step(output, x, 111, seed=1)
+    expected = SCHEDULE.step(output, x, 111, generator=G(1))
     output.flags.writeable = False
     tracemalloc.start()
-    result = SCHEDULE.step(output, x, 111, seed=1, out=x)
+    result = SCHEDULE.step(output, x, 111, generator=G(1), out=x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result is x and peak < 20_000
@@ -144,8 +146,8 @@ def test_contiguous_arrays_are_not_copied():
 
 def test_out_may_have_any_layout_and_float_type():
     out = numpy.zeros((5, 3, 2), numpy.float32).T
-    assert SCHEDULE.step(OUTPUT, X, 111, seed=1, out=out) is out
-    assert_array_equal(out, SCHEDULE.step(OUTPUT, X, 111, seed=1).astype("f4"))
+    assert SCHEDULE.step(OUTPUT, X, 111, generator=G(1), out=out) is out
+    assert_array_equal(out, SCHEDULE.step(OUTPUT, X, 111, generator=G(1)).astype("f4"))
     assert lipv.variance(X, *STEP, out=out) is out
     assert_array_equal(out, lipv.variance(X, *STEP).astype("f4"))
 
@@ -156,34 +158,45 @@ def test_options_mean_what_they_say():
 
     assert_array_equal(step(temperature=0), SCHEDULE.posterior(OUTPUT, X, 555).mean)
     assert_array_equal(
-        step(seed=1, uncond=-OUTPUT, guidance_scale=0, temperature=0), step(-OUTPUT, temperature=0)
+        step(generator=G(1), uncond=-OUTPUT, guidance_scale=0, temperature=0),
+        step(-OUTPUT, temperature=0),
     )
     assert_array_equal(
-        step(seed=1, prediction=" V-Prediction"), step(seed=1, prediction="v_prediction")
+        step(generator=G(1), prediction=" V-Prediction"),
+        step(generator=G(1), prediction="v_prediction"),
     )
-    assert_array_equal(step(OUTPUT[1:], X[1:], seed=0, first_sample=1), step(seed=0)[1:])
+    assert_array_equal(
+        step(OUTPUT[1:], X[1:], generator=G(0, first_sample=1)), step(generator=G(0))[1:]
+    )
     last = step(
         OUTPUT.swapaxes(1, 2), X.swapaxes(1, 2), noise=NOISE.swapaxes(1, 2), channels_last=True
     )
     assert_array_equal(last.swapaxes(1, 2), step(noise=NOISE))
     assert (step() != step()).all()
     assert step(OUTPUT[:0], X[:0]).shape == (0, 3, 5)
-    unweighted = SCHEDULE.loss(OUTPUT, X, NOISE, 555, data="Pixels", vb_weight=0)
+    unweighted = SCHEDULE.loss(OUTPUT, X / 3, NOISE, 555, data="Pixels", vb_weight=0)
     assert_array_equal(unweighted.loss, unweighted.mse)
     assert_array_equal(lipv.normal((1, 4), 5, first_sample=2), lipv.normal((3, 4), 5)[2:])
 
 
-def test_schedules_are_made_from_what_people_type_and_can_be_copied():
-    full = lipv.Schedule.linear(1e3)
-    assert list(full.respace([1, 2]).timesteps) == [999, 500, 0]
-    assert list(full.respace("2", spacing="Leading", offset=1).timesteps) == [501, 1]
-    assert list(full.keep({3, 0}).timesteps) == list(full.keep(range(0, 4, 3)).timesteps) == [3, 0]
-    custom = lipv.Schedule([0.1, 0.2, 0.3]).with_zero_terminal_snr().keep([0, 2])
-    for schedule in (SCHEDULE, custom, lipv.Schedule.sigmoid(9, 0.1, 0.2), lipv.Schedule.cosine(9)):
-        for twin in (pickle.loads(pickle.dumps(schedule)), copy.deepcopy(schedule)):
-            assert [twin.at(t) for t in twin.timesteps] == [
-                schedule.at(t) for t in schedule.timesteps
-            ]
+def test_an_option_that_is_changed_in_place_is_read_again():
+    scale, threshold = numpy.array(1.0), [0.5, 2]
+    for _ in range(2):
+        scale += 1
+        threshold[0] += 0.2
+        assert_array_equal(
+            SCHEDULE.posterior(
+                OUTPUT, X, 0, uncond=-OUTPUT, guidance_scale=scale, threshold=threshold
+            ),
+            SCHEDULE.posterior(
+                OUTPUT,
+                X,
+                0,
+                uncond=-OUTPUT,
+                guidance_scale=float(scale),
+                threshold=tuple(threshold),
+            ),
+        )
 
 
 def test_the_thread_count_can_be_set():
@@ -197,6 +210,19 @@ def test_the_thread_count_can_be_set():
     [
         (lambda: SCHEDULE.step(X, X, 0), "no v channels"),
         (lambda: SCHEDULE.step(OUTPUT, X, 0, variance="fixed_small"), "has v channels"),
+        (lambda: SCHEDULE.step(OUTPUT.swapaxes(1, 2), X.swapaxes(1, 2), 0), "channels_last=True"),
+        (lambda: SCHEDULE.step(OUTPUT, X, 0, channels_last=True), "leave channels_last unset"),
+        (lambda: SCHEDULE.step(OUTPUT[None], X[None], 0), r"give t the shape \(1, 2\)"),
+        (lambda: SCHEDULE.step(OUTPUT, None, 0), "x is None"),
+        (lambda: SCHEDULE.step(OUTPUT, X, 0, generator=42), r"lipv.Generator\(seed\) once"),
+        (
+            lambda: SCHEDULE.step(OUTPUT, X, 0, classifier_grad=MASKED),
+            "classifier_grad is a masked",
+        ),
+        (lambda: SCHEDULE.step(OUTPUT, X, 0, out=MASKED), "out is a masked"),
+        (lambda: SCHEDULE.step(OUTPUT, X, numpy.ma.masked_equal([0, 111], 0)), "t is a masked"),
+        (lambda: SCHEDULE.prior_bpd(list(MASKED)), "x0 is a masked"),
+        (lambda: lipv.variance(MASKED, *STEP), "v is a masked"),
         (lambda: SCHEDULE.step(OUTPUT[:1], X, 0), r"\(1, 6, 5\).*\(2, 3, 5\)"),
         (lambda: SCHEDULE.step(OUTPUT, X, 0, noise=X.T), r"\(5, 3, 2\).*\(2, 3, 5\)"),
         (lambda: SCHEDULE.step(OUTPUT, X, [0, 0, 0]), r"\(3,\).*\(2, 3, 5\)"),
@@ -205,8 +231,8 @@ def test_the_thread_count_can_be_set():
         (lambda: SCHEDULE.step(OUTPUT, X, 5), "t is 5"),
         (lambda: SCHEDULE.step(OUTPUT, X, 2**64 + 111), "t is"),
         (lambda: SCHEDULE.step(OUTPUT, X, [0.5, 0]), "whole numbers"),
-        (lambda: SCHEDULE.step(OUTPUT, X, 0, noise=X, seed=0), "both noise and seed"),
-        (lambda: SCHEDULE.step(OUTPUT, X, 0, seed=-1), "seed is -1"),
+        (lambda: SCHEDULE.step(OUTPUT, X, 0, noise=X, generator=G(0)), "both noise and generator"),
+        (lambda: G(-1), "seed is -1"),
         (lambda: SCHEDULE.step(OUTPUT, X, 0, clip=0), "clip is 0"),
         (lambda: SCHEDULE.step(OUTPUT, X, 0, threshold=0.9), "quantile, max"),
         (lambda: SCHEDULE.step(OUTPUT, X, 0, prediction="eps"), "'epsilon'"),
@@ -259,13 +285,18 @@ def test_no_arguments_crash_the_interpreter():
     calls = [
         (
             SCHEDULE.step,
-            {**arrays, "x": X, **dict.fromkeys(["seed", "clip", "threshold", "uncond", "out"])},
+            {
+                **arrays,
+                "x": X,
+                **dict.fromkeys(["generator", "clip", "threshold", "uncond", "out"]),
+            },
         ),
-        (SCHEDULE.loss, {**arrays, "x0": X, "data": "pixels", "vb_weight": None}),
+        (SCHEDULE.loss, {**arrays, "x0": X / 3, "data": "pixels", "vb_weight": None, "mask": None}),
         (SCHEDULE.add_noise, {"x0": X, "noise": NOISE, "t": 0}),
         (SCHEDULE.variance, {"v": X, "t": 0}),
         (SCHEDULE.prior_bpd, {"x0": X}),
         (SCHEDULE.respace, {"steps": 5, "spacing": "leading", "offset": 0}),
+        (SCHEDULE.at, {"t": 0}),
         (SCHEDULE.keep, {"timesteps": [0]}),
         (lipv.Schedule, {"betas": [0.5]}),
         (

@@ -3,30 +3,29 @@ import lipv.torch
 import numpy
 import pytest
 import torch
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 SCHEDULE = lipv.Schedule.cosine(1000).respace(100)
 T = [0, 10, 505]
 
 
-def inputs(device, dtype=torch.float32):
+def inputs(device, dtype=torch.float32, size=(3, 5)):
     """A network's output, x or x0, and noise."""
-    shapes = [(3, 4, 3, 5), (3, 2, 3, 5), (3, 2, 3, 5)]
-    return [lipv.normal(shape, seed, dtype, device=device) / 2 for seed, shape in enumerate(shapes)]
+    shapes = [(3, channels, *size) for channels in (4, 2, 2)]
+    return [lipv.normal(shape, seed, dtype, device=device) / 4 for seed, shape in enumerate(shapes)]
 
 
 def everything(output, x, noise, t=T):
     return [
         lipv.variance(x, 0.2, 0.72, 0.9),
         SCHEDULE.variance(x, t),
-        SCHEDULE.step(output, x, t, seed=1, threshold=(0.9, 2)),
+        SCHEDULE.step(output, x, t, generator=lipv.Generator(1), threshold=(0.9, 2)),
         SCHEDULE.step(output, x, t, noise=noise),
         SCHEDULE.add_noise(x, noise, t),
         SCHEDULE.prior_bpd(x),
         *SCHEDULE.posterior(output, x, t),
         *SCHEDULE.loss(output, x, noise, t, data="pixels"),
+        *SCHEDULE._step_with_x0(output, x, t, generator=lipv.Generator(1), clip=1),
     ]
 
 
@@ -49,6 +48,7 @@ def test_tensors_give_what_arrays_give(device, dtype):
         lambda tensor: tensor.repeat_interleave(2, -1)[..., ::2],
         lambda tensor: torch.cat([tensor, tensor])[3:],
         lambda tensor: torch._neg_view(-tensor),
+        lambda tensor: torch.nn.Parameter(tensor, requires_grad=False),
     ],
 )
 def test_any_layout_gives_the_same_result(device, disguise):
@@ -84,84 +84,134 @@ def test_a_half_network_passes_without_a_copy_and_in_place(device):
     assert torch.equal(x, expected)
 
 
-def test_unusable_tensors_are_refused(device):
-    output, x, _ = inputs(device)
-    for bad in (x.to("meta"), x.to_sparse(), x * 1j):
-        with pytest.raises(lipv.Error):
-            SCHEDULE.step(output, bad, 10)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [(3, 5), (9, 11), (3, 4, 5)])
+def test_results_have_the_memory_format_of_their_input_and_the_same_values(device, dtype, size):
+    order = torch.channels_last if len(size) == 2 else torch.channels_last_3d
+    tensors = inputs(device, dtype, size)
+    output, x, noise = (tensor.contiguous(memory_format=order) for tensor in tensors)
+    expected, results = everything(*tensors), everything(output, x, noise)
+    assert all(result.ndim == 1 or result.is_contiguous(memory_format=order) for result in results)
+    for found in results, everything(output, *tensors[1:]), everything(tensors[0], x, tensors[2]):
+        assert_close(found, expected, rtol=0, atol=0)
+    assert SCHEDULE.variance(output[:, 2:], T).is_contiguous(memory_format=order)
+    assert SCHEDULE.step(output, tensors[1], T).is_contiguous()
+    grad = SCHEDULE.loss(output, *tensors[1:], T, data="pixels").grad
+    assert grad.is_contiguous(memory_format=order)
 
 
-@pytest.mark.parametrize("prediction", ["epsilon", "sample", "v_prediction"])
-@pytest.mark.parametrize("data", ["pixels", "continuous"])
-def test_gradcheck(device, prediction, data):
-    output, x0, noise = inputs(device, torch.float64)
-    mean = (x0 + output[:, :2] / 100 if prediction == "sample" else output[:, :2]).clone()
-    v = output[:, 2:].clone().requires_grad_()
-
-    def loss(mean, v, objective):
-        options = {"data": data, "prediction": prediction, "objective": objective}
-        return lipv.torch.loss(SCHEDULE, torch.cat([mean, v], 1), x0, noise, T, **options)
-
-    # The hybrid objective stops the bound's gradient by the mean on purpose.
-    assert torch.autograd.gradcheck(loss, (mean, v, "hybrid"))
-    assert torch.autograd.gradcheck(loss, (mean.requires_grad_(), v, "vlb"))
+def test_the_memory_format_goes_with_frames_and_a_last_channel_axis(device):
+    x = lipv.normal((3, 2, 4, 6), 1, device=device)
+    frames = torch.tensor([[0, 10], [505, 10], [10, 0]])
+    for axis, options in (2, {"t": frames}), (3, {"t": T, "channels_last": True}):
+        tensors = torch.cat([x, -x], axis), x
+        expected = SCHEDULE.step(*tensors, generator=lipv.Generator(1), **options)
+        tensors = [tensor.contiguous(memory_format=torch.channels_last) for tensor in tensors]
+        result = SCHEDULE.step(*tensors, generator=lipv.Generator(1), **options)
+        assert torch.equal(result, expected) and result.stride() == tensors[1].stride()
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_autocast_with_a_loss_scale(device, dtype):
-    _, x0, noise = inputs(device)
-    torch.manual_seed(0)
-    network = torch.nn.Conv2d(2, 4, 1).to(device)
-    with torch.autocast(device, dtype):
-        output = network(SCHEDULE.add_noise(x0, noise, 505))
-        loss = lipv.torch.loss(SCHEDULE, output, x0, noise, 505, data="pixels")
-    assert (output.dtype, loss.dtype) == (dtype, torch.float32)
-    output.retain_grad()
-    (loss.sum() * 65536).backward()
-    # Unscaled, the gradient by v is below the range of f16.
-    exact = SCHEDULE.loss(output.detach().float(), x0, noise, 505, data="pixels").grad
-    assert_close(output.grad, (exact * 65536).to(dtype), rtol=0, atol=0)
-    assert network.weight.grad[2:].abs().min() > 0
-
-
-def test_a_call_that_would_cut_a_gradient_raises(device):
-    output, x, noise = inputs(device)
-    output, leaf = output.requires_grad_(), x.clone().requires_grad_()
-    loss = lipv.torch.loss(SCHEDULE, output, x, noise, T, data="pixels")
-    for call in (
-        lambda: SCHEDULE.step(output, x, T),
-        lambda: SCHEDULE.loss(output, x, noise, T, data="pixels"),
-        lambda: SCHEDULE.add_noise(leaf, noise, T),
-        lambda: lipv.variance(leaf, 0.2, 0.72, 0.9),
-        lambda: lipv.torch.loss(SCHEDULE, output, leaf, noise, T, data="pixels"),
-        lambda: torch.autograd.grad(loss.sum(), output, create_graph=True),
-    ):
-        with pytest.raises(lipv.Error, match="gradient"):
-            call()
-    with forward_ad.dual_level(), pytest.raises(lipv.Error, match="gradient"):
-        SCHEDULE.add_noise(forward_ad.make_dual(x, noise), noise, T)
-    with torch.no_grad():
-        assert not SCHEDULE.step(output, x, T).requires_grad
-
-
-@pytest.mark.filterwarnings("ignore:Dynamo does not know")
-def test_compiling_works_and_tracing_raises(device):
+def test_a_step_follows_pytorch_s_generators(device):
     output, x, _ = inputs(device)
 
-    def step(output, x):
-        return SCHEDULE.step(output * 2, x, T, seed=1) * 2
+    def two_steps(generator=None):
+        steps = [SCHEDULE.step(output, x, 505, generator=generator) for _ in range(2)]
+        assert (steps[0] != steps[1]).all()
+        return torch.stack(steps)
 
-    assert torch.equal(torch.compile(step, backend="aot_eager")(output, x), step(output, x))
-    with pytest.raises(lipv.Error, match="traced"):
-        make_fx(step)(output, x)
+    def from_the_global_one(seed):
+        torch.manual_seed(seed)
+        return two_steps()
+
+    assert torch.equal(from_the_global_one(1), from_the_global_one(1))
+    assert (from_the_global_one(1) != from_the_global_one(2)).all()
+    assert torch.equal(two_steps(torch.Generator(device).manual_seed(1)), from_the_global_one(1))
+    on_cpu = two_steps(torch.Generator().manual_seed(1))[0].cpu()
+    arrays = output.cpu().numpy(), x.cpu().numpy()
+    result = SCHEDULE.step(*arrays, 505, generator=torch.Generator().manual_seed(1))
+    assert torch.equal(torch.from_numpy(result), on_cpu)
 
 
-def test_autograd_notices_a_step_in_place(device):
+def test_at_gives_tensors_for_a_tensor(device):
+    table = SCHEDULE.at(torch.tensor(T, device=device))
+    assert table.beta.device.type == device
+    assert torch.stack(table).T.tolist() == [list(SCHEDULE.at(t)) for t in T]
+    assert SCHEDULE.at(torch.tensor(10, device=device)) == SCHEDULE.at(10)
+
+
+def test_the_number_of_pytorch_s_threads_changes_no_bit():
+    tensors, usual = inputs("cpu", size=(200, 200)), torch.get_num_threads()
+    expected = everything(*tensors)
+    try:
+        for threads in 1, 3:
+            torch.set_num_threads(threads)
+            assert_close(everything(*tensors), expected, rtol=0, atol=0)
+    finally:
+        torch.set_num_threads(usual)
+
+
+def test_a_default_device_changes_nothing(device):
+    tensors = inputs(device)
+    expected = everything(*tensors)
+    with torch.device("meta"):
+        assert_close(everything(*tensors), expected, rtol=0, atol=0)
+
+
+def freed(tensor):
+    tensor = tensor.clone()
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda x: x.to("meta"), "meta"),
+        (lambda x: x.to_sparse(), "sparse"),
+        (lambda x: x * 1j, "complex"),
+        (lambda x: torch.nested.as_nested_tensor(list(x)), "nested"),
+        (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), "qint8"),
+        (lambda x: torch.masked.masked_tensor(x, x > 0), "MaskedTensor"),
+        (freed, "no storage"),
+    ],
+)
+def test_unusable_tensors_are_refused_by_name(device, spoil, words):
     output, x, _ = inputs(device)
-    product = (x * torch.ones((), device=device, requires_grad=True)).sum()
-    SCHEDULE.step(output, x, T, out=x)
-    with pytest.raises(RuntimeError, match="inplace"):
-        product.backward()
+    with pytest.raises(lipv.Error, match=f"classifier_grad.*{words}"):
+        SCHEDULE.step(output, x, 10, classifier_grad=spoil(x))
+    with pytest.raises(lipv.Error, match=words):
+        lipv.variance(spoil(x), 0.2, 0.72, 0.9)
+
+
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.grad, torch.func.functionalize])
+def test_the_transforms_of_torch_func_are_refused_by_name(device, transform):
+    with pytest.raises(lipv.Error, match="torch.func"):
+        transform(lambda v: SCHEDULE.variance(v, 10).sum())(inputs(device)[1])
+
+
+def test_distributed_tensors_give_the_right_result_or_a_refusal(monkeypatch):
+    from torch.distributed._functional_collectives import all_reduce
+    from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        output, x, noise = inputs("cpu")
+
+        def step(output=output, grad=x):
+            return SCHEDULE.step(output, x, 505, noise=noise, classifier_grad=grad)
+
+        assert torch.equal(step(grad=all_reduce(x, "sum", distributed.group.WORLD)), step())
+        mesh = init_device_mesh("cpu", (1,))
+        with pytest.raises(lipv.Error, match="classifier_grad is a DTensor"):
+            step(grad=distribute_tensor(x, mesh, [Replicate()]))
+        both = distribute_tensor(torch.cat([output, output]), mesh, [Replicate()])
+        with pytest.raises(lipv.Error, match="model_output is a DTensor"):
+            step(both.chunk(2)[1])
+    finally:
+        distributed.destroy_process_group()
 
 
 def gradient(samples, wrap):

@@ -1,0 +1,47 @@
+"""Sends a call to NumPy's side or PyTorch's. Only a caller's tensor makes lipv load the latter."""
+
+from collections.abc import Sequence
+from functools import cache
+from sys import modules
+from types import ModuleType
+from typing import Any
+
+from numpy import ndarray
+
+from ._arrays import NUMPY
+from ._calls import Call
+from ._chain import Chain
+from ._generator import NO_NOISE, key_of
+from ._memory import Array
+from ._options import Options
+from ._run import run
+
+
+def route(
+    call: Call,
+    chain: Chain | None,
+    options: Options | None,
+    t: Any,
+    inputs: Sequence[Array],
+    generator: object = NO_NOISE,
+    out: Array | None = None,
+) -> Sequence[Array]:
+    first, second = inputs[0], inputs[call.required > 1]
+    if type(first) is not ndarray or type(second) is not ndarray:
+        torch = modules.get("torch")
+        if torch and (isinstance(first, torch.Tensor) or isinstance(second, torch.Tensor)):
+            side = pytorch() if torch.compiler.is_dynamo_compiling() else _loaded_pytorch()
+            results: Sequence[Array] = side.apply(call, chain, options, t, inputs, generator, out)
+            return results
+    key = None if generator is NO_NOISE else key_of(generator)
+    return run(NUMPY, call, chain, options, t, inputs, key, out)
+
+
+def pytorch() -> ModuleType:
+    # Dynamo executes an import that it traces, so this registers the operators in time.
+    from . import _dispatch
+
+    return _dispatch
+
+
+_loaded_pytorch = cache(pytorch)

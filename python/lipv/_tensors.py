@@ -1,0 +1,188 @@
+"""Gets at the memory of PyTorch tensors, and makes new ones."""
+
+from collections.abc import Callable, Hashable, Sequence
+from ctypes import CDLL, c_void_p, cast
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from ._abi import BF16, DEVICE_CUDA, F16, F32, F64, Error, lipv_batch
+from ._arrays import NUMPY
+from ._memory import Array, Form, Times
+
+TYPES = {F32: torch.float32, F64: torch.float64, F16: torch.float16, BF16: torch.bfloat16}
+CODES = {dtype: code for code, dtype in TYPES.items()}
+
+
+def _openmp_team() -> int | None:
+    """GOMP_parallel of the runtime that PyTorch is linked to, whose threads are awake."""
+    for path in Path(torch.__file__).parent.glob("lib/libtorch_cpu.*"):
+        return cast(getattr(CDLL(str(path)), "GOMP_parallel", c_void_p()), c_void_p).value
+    return None
+
+
+_PARALLEL = _openmp_team()
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether a subclass, not the tensor's buffer, says what it holds."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def has_channels_inmost(tensor: Tensor) -> bool:
+    """Whether it is in a channels-last memory format, or is a slice of such a tensor."""
+    if tensor.ndim not in (4, 5) or tensor.shape[1] < 2:
+        return False
+    strides = [tensor.stride(axis) for axis in range(2, tensor.ndim) if tensor.shape[axis] > 1]
+    return len(strides) > 0 and all(0 < tensor.stride(1) < stride for stride in strides)
+
+
+def memory_format(form: Form) -> torch.memory_format:
+    if not form.channels_inmost:
+        return torch.contiguous_format
+    return torch.channels_last if len(form.shape) == 4 else torch.channels_last_3d
+
+
+def refuse_tangent(name: str, tensor: Tensor) -> None:
+    if unpack_dual(tensor).tangent is not None:
+        raise Error(f"{name} has a forward-mode gradient, but lipv has only the backward mode")
+
+
+def refuse_wrapper(name: str, tensor: Tensor) -> Error:
+    return Error(
+        f"{name} is a {type(tensor).__name__}, which has no buffer of its own: pass the plain "
+        "tensor that it stands for"
+    )
+
+
+def _lacks_storage(tensor: Tensor) -> bool:
+    """Its address would be NULL, which C reads as an absent input, or an offset from NULL."""
+    return tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel() > 0
+
+
+def _with_buffer(name: str, tensor: Tensor) -> Tensor:
+    if is_wrapper(tensor) and is_wrapper(tensor := tensor.clone()):
+        raise refuse_wrapper(name, tensor)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        found = "nested" if tensor.is_nested else tensor.layout
+        raise Error(f"{name} must be a dense tensor, but is {found}")
+    if tensor.is_quantized or tensor.is_complex():
+        raise Error(f"{name} must hold real numbers, but its type is {tensor.dtype}")
+    try:
+        if not _lacks_storage(tensor):
+            return tensor
+        # Autograd's zero tensors claim a size. Copying from freed storage would crash.
+        if tensor.untyped_storage().nbytes() and not _lacks_storage(copy := tensor.clone()):
+            return copy
+    except RuntimeError:
+        pass
+    raise Error(
+        f"{name} has no storage: it was freed, is on the meta device, or belongs to a transform "
+        "of torch.func, such as vmap or grad"
+    )
+
+
+def to_numpy(name: str, tensor: Tensor) -> Array:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise Error(f"{name} requires a gradient, which this call would cut: detach it")
+    tensor = _with_buffer(name, tensor)
+    refuse_tangent(name, tensor)
+    is_foreign = tensor.is_floating_point() and tensor.itemsize < 4
+    return (tensor.float() if is_foreign else tensor).numpy(force=True)
+
+
+class TensorMemory:
+    """The `Memory` of PyTorch on one device."""
+
+    def __init__(self, device: torch.device) -> None:
+        if device.type not in ("cpu", "cuda"):
+            raise Error(f"lipv works on CPU and CUDA tensors, but this one is on {device}")
+        self.device, self.on_gpu = device, device.type == "cuda"
+        self._stream_or_threads: Callable[[], int] = torch.get_num_threads
+        if self.on_gpu:
+            # torch.cuda.current_stream gives the same, but takes as long as the rest of a call.
+            self._stream_or_threads = partial(torch._C._cuda_getCurrentRawStream, device.index)
+
+    def adopt(self, name: str, value: Any) -> Array:
+        if not isinstance(value, Tensor):
+            array = NUMPY.adopt(name, value)
+            array = array.astype("f8" if array.itemsize > 8 else array.dtype, order="C")
+            return torch.from_numpy(array).to(self.device)
+        if value.device != self.device:
+            raise Error(f"{name} is on {value.device}, but the call's tensors are on {self.device}")
+        return _with_buffer(name, value)
+
+    def describe(self, names: Sequence[str], arrays: list[Array]) -> tuple[Hashable, ...]:
+        description: list[Hashable] = []
+        for tensor in arrays:
+            if tensor is None:
+                description.append(None)
+                continue
+            try:
+                is_plain = (
+                    type(tensor) is Tensor
+                    and (dtype := tensor.dtype) in CODES
+                    and tensor.data_ptr() != tensor.storage_offset() * dtype.itemsize
+                    and tensor.device == self.device
+                    and not tensor.is_nested
+                )
+            except RuntimeError:
+                is_plain = False
+            if not is_plain:
+                index = len(description)
+                tensor = arrays[index] = self.adopt(names[index], tensor)
+                dtype = tensor.dtype
+            description.append((tensor.shape, tensor.stride(), dtype, tensor.is_neg()))
+        return (self, self._stream_or_threads(), *description)
+
+    def code(self, array: Array) -> int:
+        return CODES.get(array.dtype, F64)
+
+    has_channels_inmost = staticmethod(has_channels_inmost)
+
+    def fits(self, array: Array, form: Form) -> bool:
+        is_dense = array.is_contiguous(memory_format=memory_format(form)) and not array.is_neg()
+        return bool(is_dense and array.shape == form.shape and array.dtype is TYPES[form.code])
+
+    def maker(self, form: Form) -> Callable[[], Array]:
+        dtype, order = TYPES[form.code], memory_format(form)
+        return partial(
+            torch.empty, size=form.shape, dtype=dtype, device=self.device, memory_format=order
+        )
+
+    def place(self, batch: lipv_batch) -> None:
+        if self.on_gpu:
+            batch.device, batch.stream = DEVICE_CUDA, self._stream_or_threads()
+        else:
+            batch.parallel, batch.threads = _PARALLEL, self._stream_or_threads()
+
+    address = staticmethod(Tensor.data_ptr)
+    copy = staticmethod(Tensor.copy_)
+
+    def times(self, t: Any) -> Times:
+        # Reading a GPU's timesteps here would wait for it.
+        if isinstance(t, Tensor) and t.device == self.device and not t.is_floating_point():
+            t = _with_buffer("t", t)
+            if t.dtype is not torch.int64 or not t.is_contiguous() or t.is_neg():
+                t = t.long().resolve_neg().contiguous()
+            return Times(t.shape, c_void_p(t.data_ptr()), t)
+        return NUMPY.times(t)
+
+    def writable(self, out: Any) -> Array:
+        if not (isinstance(out, Tensor) and out.is_floating_point()):
+            raise Error("out must be a tensor of floats, since the inputs are tensors")
+        if self.adopt("out", out) is not out:
+            raise refuse_wrapper("out", out)
+        return out
+
+    def mark_written(self, out: Array) -> None:
+        # Autograd has to know that what it may have saved has changed.
+        if not out.is_inference():
+            torch.autograd.graph.increment_version(out)
+
+
+memory_on = cache(TensorMemory)

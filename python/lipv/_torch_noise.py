@@ -1,0 +1,90 @@
+"""Takes keys for generated noise from PyTorch's generators, and puts keys into traced graphs."""
+
+from threading import Lock
+
+import torch
+from torch import Tensor
+
+from ._abi import Error
+from ._generator import FixedKey, Generator, Key, key_of
+
+_SEEDS = 2**62
+_OFFSETS = Lock()
+
+
+def key_from(generator: torch.Generator | None) -> Key:
+    """None is the CPU's global generator."""
+    if generator is None or generator.device.type != "cuda":
+        device = generator.device if generator else "cpu"
+        return Key((int(torch.randint(_SEEDS, (), generator=generator, device=device)), 0, 0))
+    # Drawing a number would wait for the GPU, but the generator's place is known on the host.
+    with _OFFSETS:
+        offset = generator.get_offset()
+        generator.set_offset(offset + 4)
+    # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
+    return Key((generator.initial_seed(), offset | 2**63, 0))
+
+
+def eager_key(generator: object, device: torch.device) -> Key:
+    if isinstance(generator, Generator):
+        return generator._key
+    if generator is not None:
+        return key_of(generator)
+    return key_from(torch.cuda.default_generators[device.index] if device.type == "cuda" else None)
+
+
+def draws_on_gpu(generator: object, device: torch.device) -> bool:
+    """If so, a recorded call must use PyTorch's noise: only that is fresh at each replay."""
+    if generator is None:
+        return device.type == "cuda"
+    return isinstance(generator, torch.Generator) and generator.device.type == "cuda"
+
+
+def gpu_noise(generator: torch.Generator | None, like: Tensor) -> Tensor:
+    if generator is None:
+        return torch.randn_like(like, dtype=torch.float32)
+    noise = torch.randn(like.shape, generator=generator, device=generator.device)
+    return noise.to(like.device)
+
+
+def refuse_replay(what: str) -> Error:
+    return Error(
+        f"{what} would repeat this generator's noise at every run: pass noise, or use PyTorch's "
+        "generator on the tensors' device"
+    )
+
+
+def as_tensor(words: tuple[int, ...]) -> Tensor:
+    signed = [word - 2**64 if word >= 2**63 else word for word in words]
+    return torch.tensor(signed, dtype=torch.int64, device="cpu")
+
+
+def as_words(key: Tensor) -> FixedKey:
+    return FixedKey(*(word % 2**64 for word in key.tolist()))
+
+
+def traced_key(generator: object, is_recorded: bool) -> Tensor:
+    """A key for an operator. `is_recorded` says that the graph will run without this Python."""
+    if generator is None or isinstance(generator, torch.Generator):
+        chosen = {} if generator is None else {"generator": generator}
+        seed = torch.randint(_SEEDS, (1,), device="cpu", **chosen)  # type: ignore[call-overload]
+        return torch.nn.functional.pad(seed, (0, 2))
+    if isinstance(generator, FixedKey):
+        return as_tensor(generator)
+    if is_recorded:
+        raise refuse_replay("a traced or exported program")
+    if isinstance(generator, Generator) and torch.compiler.is_dynamo_compiling():
+        state = torch.from_numpy(generator._state)
+        key = state.clone()
+        state[1:2].add_(1)
+        return key
+    drawn: Tensor = torch.compiler.disable(_draw)(generator)
+    return drawn
+
+
+def _draw(generator: object) -> Tensor:
+    key = key_of(generator)
+    with key.lock:
+        words = tuple(key.words)
+        key.words[1] += 1
+    return as_tensor(words)

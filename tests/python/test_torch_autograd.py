@@ -1,0 +1,185 @@
+"""Every call's gradients."""
+
+import lipv
+import lipv.torch
+import numpy
+import pytest
+import torch
+from test_torch import SCHEDULE, T, inputs
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.testing import assert_close
+
+PREDICTIONS = ["epsilon", "sample", "v_prediction"]
+
+
+def leaves(device, dtype=torch.float64, size=(2,)):
+    return [tensor.requires_grad_() for tensor in inputs(device, dtype, size)]
+
+
+def check_twice(function, *tensors):
+    assert gradcheck(function, tensors, atol=1e-8, rtol=1e-5)
+    assert gradgradcheck(function, tensors, fast_mode=True)
+
+
+@pytest.mark.parametrize("t", [T, 10, numpy.array([[0, 10], [10, 505], [505, 0]])])
+def test_the_variance_and_forward_noising(device, t):
+    _, x, noise = leaves(device)
+    check_twice(lambda v: (SCHEDULE.variance(v, t), SCHEDULE.log_variance(v, t)), x)
+    check_twice(lambda x0, noise: SCHEDULE.add_noise(x0, noise, t), x, noise)
+
+
+def test_the_variance_from_scalars_and_the_prior(device):
+    _, x, _ = leaves(device)
+    scalars = [torch.tensor(s, dtype=torch.float64, requires_grad=True) for s in (0.2, 0.72, 0.9)]
+    check_twice(lambda v: lipv.variance(v, 0.2, 0.72, 0.9), x)
+    check_twice(lipv.variance, x, *scalars)
+    check_twice(lipv.Schedule([0.1, 0.2]).prior_bpd, x)
+    rounded, exact = (f(x, 0.2, 0.72, 0.9).sum() for f in (lipv.learned_variance, lipv.variance))
+    assert_close(torch.autograd.grad(rounded, x), torch.autograd.grad(exact, x))
+
+
+@pytest.mark.parametrize("prediction", PREDICTIONS)
+@pytest.mark.parametrize("variance", ["learned_range", "fixed_small", "fixed_large"])
+def test_the_step_and_the_posterior_with_every_option(device, prediction, variance):
+    output, x, noise = leaves(device)
+    output = output if variance == "learned_range" else output[:, :2]
+
+    def calls(output, x, noise, uncond, classifier_grad):
+        options = {"prediction": prediction, "variance": variance, "clip": 0.4}
+        options |= {"uncond": uncond, "guidance_scale": 1.5, "classifier_grad": classifier_grad}
+        step = SCHEDULE._step_with_x0(output, x, T, noise=noise, temperature=0.7, **options)
+        return torch.stack([*step, *SCHEDULE.posterior(output, x, T, **options)])
+
+    check_twice(
+        calls, output, x, noise, *(y.detach().flip(0).requires_grad_() for y in (output, x))
+    )
+
+
+@pytest.mark.parametrize("layout", ["plain", "frames", "channels_last"])
+def test_the_step_with_generated_noise(device, layout):
+    output, x, _ = leaves(device)
+    options = {"t": T, "channels_last": layout == "channels_last"}
+    if layout == "frames":
+        output, x, options["t"] = output[None], x[None], [T]
+    elif layout == "channels_last":
+        output, x = output.mT, x.mT
+
+    def step(output, x):
+        return SCHEDULE.step(output, x, generator=lipv.Generator(2**64 - 1), **options)
+
+    check_twice(step, output, x)
+
+
+def test_recording_a_gradient_changes_no_value_and_no_draw(device):
+    output, x, _ = leaves(device, torch.bfloat16)
+    generator, twin = lipv.Generator(1), lipv.Generator(1)
+    for _ in range(2):
+        result = SCHEDULE.step(output, x, T, generator=generator)
+        result.sum().backward()
+        with torch.no_grad():
+            assert torch.equal(result, SCHEDULE.step(output, x, T, generator=twin))
+    assert x.grad.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("prediction", PREDICTIONS)
+@pytest.mark.parametrize("data", ["pixels", "continuous"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_losses(device, prediction, data, masked):
+    output, x0, noise = inputs(device, torch.float64, (2,))
+    mean = (x0 + output[:, :2] / 100 if prediction == "sample" else output[:, :2]).clone()
+    others = [tensor.clone().requires_grad_() for tensor in (output[:, 2:], x0, noise)]
+    options = {"data": data, "prediction": prediction, "mask": noise.relu() if masked else None}
+
+    def losses(objective, mean, v, x0, noise):
+        arguments = SCHEDULE, torch.cat([mean, v], 1), x0, noise, T
+        terms = lipv.torch.losses(*arguments, objective=objective, **options)
+        return *terms, sum(terms), lipv.torch.loss(*arguments, objective=objective, **options)
+
+    # The hybrid objective stops the bound's gradient by the mean on purpose.
+    assert gradcheck(losses, ("hybrid", mean, *others))
+    assert gradcheck(losses, ("vlb", mean.requires_grad_(), *others))
+
+
+def test_the_hybrid_objective_trains_the_mean_by_the_mse_alone(device):
+    output, x0, noise = leaves(device)
+    weights = torch.tensor([1.0, 2.0, 3.0], device=device)
+    terms = lipv.torch.losses(SCHEDULE, output, x0, noise, T, data="pixels")
+    (grad,) = torch.autograd.grad((weights * terms.mse + terms.vb).sum(), output)
+    plain = SCHEDULE.loss(output, x0, noise, T, data="pixels", vb_weight=1)
+    assert_close(grad[:, :2], (output[:, :2] - noise) * weights[:, None, None] / 2)
+    assert_close(grad[:, 2:], plain.grad[:, 2:])
+    assert not plain.grad.requires_grad
+    assert_close(torch.autograd.grad(plain.loss.sum(), output)[0], plain.grad)
+
+
+@pytest.mark.parametrize("size", [(2,), (128, 128)])
+def test_the_loss_s_gradient_follows_each_incoming_gradient(device, size):
+    output, x0, noise = inputs(device, size=size)
+    unit = SCHEDULE.loss(output, x0, noise, T, data="continuous").grad
+    output.requires_grad_()
+    for scale in 2, 2, 2, 2, 4, 2, 2, 2, 0:
+        loss = lipv.torch.loss(SCHEDULE, output, x0, noise, T, data="continuous").sum() * scale
+        for _ in range(2):
+            (grad,) = torch.autograd.grad(loss, output, retain_graph=True)
+            assert torch.equal(grad, unit * scale)
+            grad.fill_(7)
+
+
+def test_a_gradient_with_no_storage_counts_as_zero(device):
+    output, x0, noise = leaves(device)
+    loss = lipv.torch.loss(SCHEDULE, output, x0, noise, 10, data="continuous")
+    (torch.sgn(loss).sum() + torch.sgn(SCHEDULE.step(output, x0, T)).sum()).backward()
+    assert not output.grad.any() and not x0.grad.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_with_a_loss_scale(device, dtype):
+    _, x0, noise = inputs(device)
+    torch.manual_seed(0)
+    network = torch.nn.Conv2d(2, 4, 1).to(device)
+    with torch.autocast(device, dtype):
+        output = network(SCHEDULE.add_noise(x0, noise, 505))
+        loss = lipv.torch.loss(SCHEDULE, output, x0, noise, 505, data="pixels")
+    assert (output.dtype, loss.dtype) == (dtype, torch.float32)
+    output.retain_grad()
+    (loss.sum() * 65536).backward()
+    # Unscaled, the gradient by v is below the range of f16.
+    exact = SCHEDULE.loss(output.detach().float(), x0, noise, 505, data="pixels").grad
+    assert_close(output.grad, (exact * 65536).to(dtype), rtol=0, atol=0)
+    assert network.weight.grad[2:].abs().min() > 0
+
+
+def test_a_gradient_that_lipv_does_not_give_is_refused(device):
+    output, x, noise = leaves(device)
+    loss = lipv.torch.loss(SCHEDULE, output, x, noise, T, data="pixels")
+    for call, words in [
+        (lambda: SCHEDULE.step(output, x, T, threshold=(0.9, 2)), "thresholding"),
+        (lambda: SCHEDULE.step(output, x, T, out=x.detach()), "out"),
+        (lambda: SCHEDULE.step(output, x, T, temperature=x.sum()), "temperature"),
+        (lambda: SCHEDULE.loss(output, x, noise, T, data="pixels", mask=x**2), "mask"),
+        (lambda: lipv.Schedule(x.ravel().abs()), "betas"),
+        (lambda: torch.autograd.grad(loss.sum(), output, create_graph=True), "second gradient"),
+    ]:
+        with pytest.raises(lipv.Error, match=words):
+            call()
+    with forward_ad.dual_level(), pytest.raises(lipv.Error, match="x0 has a forward-mode"):
+        SCHEDULE.add_noise(forward_ad.make_dual(x.detach(), noise.detach()), noise.detach(), T)
+    with torch.no_grad():
+        assert not SCHEDULE.step(output, x, T, threshold=(0.9, 2)).requires_grad
+
+
+def test_autograd_notices_a_step_in_place(device):
+    output, x, _ = inputs(device)
+    product = (x * torch.ones((), device=device, requires_grad=True)).sum()
+    SCHEDULE.step(output, x, T, out=x)
+    with pytest.raises(RuntimeError, match="inplace"):
+        product.backward()
+
+
+def test_an_array_of_timesteps_may_change_before_the_backward_pass(device):
+    _, x, noise = leaves(device)
+    t = numpy.array(T)
+    x_t = SCHEDULE.add_noise(x, noise, t)
+    t[:] = 0
+    x_t.sum().backward()
+    assert_close(x.grad[:, 0, 0].cpu(), torch.tensor(SCHEDULE.at(T).alpha_bar).sqrt())
