@@ -49,6 +49,27 @@ impl Drop for Pages {
     }
 }
 
+/// The bytes from the address `start`. They are stored exclusive-ored with `key`, so that a device's untouched pages read as garbage.
+pub struct Window<'a> {
+    pub start: u64,
+    pub bytes: &'a mut [u8],
+    pub key: u64,
+}
+
+impl Window<'_> {
+    pub fn load<const SIZE: usize>(&self, address: u64, signed: bool) -> u64 {
+        let (mut word, unused) = ([0; 8], 64 - 8 * SIZE);
+        word[..SIZE].copy_from_slice(&self.bytes[(address - self.start) as usize..][..SIZE]);
+        let at_top = (u64::from_le_bytes(word) ^ self.key) << unused;
+        if signed { (at_top as i64 >> unused) as u64 } else { at_top >> unused }
+    }
+
+    pub fn store<const SIZE: usize>(&mut self, address: u64, value: u64) {
+        let word = (value ^ self.key).to_le_bytes();
+        self.bytes[(address - self.start) as usize..][..SIZE].copy_from_slice(&word[..SIZE]);
+    }
+}
+
 pub struct Allocation {
     pub range: Range<u64>,
     pub kind: Kind,
@@ -60,15 +81,10 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// Device memory is stored exclusive-ored with this, so that untouched pages read as garbage.
-    pub fn key(&self) -> u64 {
-        if self.kind.is_on_host() { 0 } else { GARBAGE }
-    }
-
-    /// The stored bytes at `address`, if all of them are inside and live.
-    pub fn bytes(&mut self, address: u64, size: usize) -> Option<&mut [u8]> {
-        let offset = address.checked_sub(self.range.start)? as usize;
-        self.pages.as_mut()?.0.get_mut(offset..)?.get_mut(..size)
+    /// Its bytes, if it is live.
+    pub fn window(&mut self) -> Option<Window<'_>> {
+        let key = if self.kind.is_on_host() { 0 } else { GARBAGE };
+        Some(Window { start: self.range.start, bytes: self.pages.as_mut()?.0, key })
     }
 
     /// Gives stream-ordered memory its bytes.
@@ -131,17 +147,20 @@ impl Memory {
         allocation.range.contains(&address).then_some(allocation)
     }
 
+    /// The stored bytes of a range and their key, if the range is in one live allocation.
+    fn stored(&mut self, address: u64, size: usize) -> Option<(&mut [u8], u8)> {
+        let Window { start, bytes, key } = self.find(address)?.window()?;
+        Some((bytes[(address - start) as usize..].get_mut(..size)?, key as u8))
+    }
+
     pub fn write(&mut self, address: u64, from: &[u8]) -> Option<()> {
-        let allocation = self.find(address)?;
-        let key = allocation.key() as u8;
-        let stored = allocation.bytes(address, from.len())?;
+        let (stored, key) = self.stored(address, from.len())?;
         stored.iter_mut().zip(from).for_each(|(stored, byte)| *stored = byte ^ key);
         Some(())
     }
 
     pub fn read(&mut self, address: u64, size: usize) -> Option<Vec<u8>> {
-        let allocation = self.find(address)?;
-        let key = allocation.key() as u8;
-        Some(allocation.bytes(address, size)?.iter().map(|stored| stored ^ key).collect())
+        let (stored, key) = self.stored(address, size)?;
+        Some(stored.iter().map(|stored| stored ^ key).collect())
     }
 }

@@ -2,8 +2,8 @@
 
 use super::lanewise::Word;
 use super::shared::Shared;
-use super::{Kernel, Lanes, Mask, Register, Result, lanes_of};
-use crate::memory::{Allocation, Memory};
+use super::{Kernel, Lanes, Mask, Register, Result, WARP, each_lane, lanes_of};
+use crate::memory::{Memory, Window};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Space {
@@ -44,6 +44,28 @@ pub struct Spaces<'a> {
     pub parameters: Vec<u8>,
 }
 
+const OUTSIDE: &str = "out of bounds";
+
+impl Spaces<'_> {
+    /// The variable or allocation that has this address.
+    fn window(&mut self, space: Space, address: u64) -> Result<Window<'_>> {
+        let (layout, bytes) = match space {
+            Space::Parameter => (&self.kernel.parameters, &mut self.parameters),
+            Space::Shared => (&self.kernel.shared, &mut self.shared.bytes),
+            Space::Global => {
+                let allocation = self.global.find(address).ok_or(OUTSIDE)?;
+                if allocation.device != self.device && !allocation.kind.is_on_host() {
+                    return Err("another device's memory".into());
+                }
+                return Ok(allocation.window().ok_or(OUTSIDE)?);
+            }
+        };
+        let range =
+            layout.variables.iter().find(|it| it.contains(&(address as usize))).ok_or(OUTSIDE)?;
+        Ok(Window { start: range.start as u64, bytes: &mut bytes[range.clone()], key: 0 })
+    }
+}
+
 pub struct Access {
     pub space: Space,
     pub effect: Effect,
@@ -55,6 +77,7 @@ pub struct Access {
 }
 
 impl Access {
+    /// `first_thread` is the number in its block of the thread in lane 0.
     pub fn run(
         &self,
         spaces: &mut Spaces,
@@ -62,88 +85,80 @@ impl Access {
         mask: Mask,
         first_thread: usize,
     ) -> Result {
-        match self.size {
-            1 => self.run_sized::<1>(spaces, registers, mask, first_thread),
-            2 => self.run_sized::<2>(spaces, registers, mask, first_thread),
-            4 => self.run_sized::<4>(spaces, registers, mask, first_thread),
-            _ => self.run_sized::<8>(spaces, registers, mask, first_thread),
-        }
-    }
+        let (space, size) = (self.space, self.size * self.values.len());
+        let width = if space == Space::Global { u64::MAX } else { u32::MAX.into() };
+        let addresses = registers[self.base].map(|base| base.wrapping_add(self.offset) & width);
+        let fault = |lane: usize, cause: &str| {
+            let (thread, address) = (first_thread + lane, addresses[lane]);
+            format!("{cause}: thread {thread}, {size} bytes of {space:?} at {address:#x}")
+        };
+        let first = mask.trailing_zeros() as usize;
+        let window =
+            spaces.window(space, addresses[first]).map_err(|cause| fault(first, &cause))?;
 
-    fn run_sized<const SIZE: usize>(
-        &self,
-        spaces: &mut Spaces,
-        registers: &mut [Lanes],
-        mask: Mask,
-        first_thread: usize,
-    ) -> Result {
-        let (space, size) = (self.space, SIZE * self.values.len());
-        // Most lanes use the allocation that the one before did.
-        let mut allocation: Option<&mut Allocation> = None;
-        for lane in lanes_of(mask) {
-            let address = registers[self.base][lane].wrapping_add(self.offset);
-            let address = if space == Space::Global { address } else { address & 0xffff_ffff };
-            let thread = first_thread + lane;
-            let fault = move |what| {
-                format!("{what}: thread {thread}, {size} bytes of {space:?} at {address:#x}")
-            };
-            let outside = move || fault("out of bounds");
-            if address & (size as u64 - 1) != 0 {
-                return Err(fault("misaligned"));
+        // The lanes are checked together: a distance to either end is negative if one is outside.
+        let last = (window.start + window.bytes.len() as u64) - size as u64;
+        let (mut any_address, mut any_distance) = (0, 0);
+        each_lane(mask, |lane| {
+            any_address |= addresses[lane];
+            any_distance |=
+                addresses[lane].wrapping_sub(window.start) | last.wrapping_sub(addresses[lane]);
+        });
+        let misaligned = any_address & (size as u64 - 1) != 0;
+        if misaligned || (any_distance as i64) < 0 {
+            if mask.is_power_of_two() {
+                return Err(fault(first, if misaligned { "misaligned" } else { OUTSIDE }));
             }
-            let (bytes, key) = match space {
-                Space::Parameter => {
-                    let range = spaces.kernel.parameters.find(address, size).ok_or_else(outside)?;
-                    (&mut spaces.parameters[range], 0)
-                }
-                Space::Shared => {
-                    let range = spaces.kernel.shared.find(address, size).ok_or_else(outside)?;
-                    if !spaces.shared.record(&range, thread, self.effect) {
-                        return Err(fault("hazard with another thread since the last barrier"));
-                    }
-                    (&mut spaces.shared.bytes[range], 0)
-                }
-                Space::Global => {
-                    if !allocation.as_ref().is_some_and(|it| it.range.contains(&address)) {
-                        allocation = spaces.global.find(address);
-                    }
-                    let allocation = allocation.as_mut().ok_or_else(outside)?;
-                    if allocation.device != spaces.device && !allocation.kind.is_on_host() {
-                        return Err(fault("another device's memory"));
-                    }
-                    let key = allocation.key();
-                    (allocation.bytes(address, size).ok_or_else(outside)?, key)
-                }
-            };
-            for (stored, &register) in bytes.as_chunks_mut::<SIZE>().0.iter_mut().zip(&self.values)
-            {
-                self.transfer(stored, key, registers, register, lane);
-            }
+            // This finds the lane at fault, unless the lanes are only in different allocations.
+            return lanes_of(mask)
+                .try_for_each(|lane| self.run(spaces, registers, 1 << lane, first_thread));
+        }
+        match self.size {
+            1 => self.transfer::<1>(window, &addresses, registers, mask),
+            2 => self.transfer::<2>(window, &addresses, registers, mask),
+            4 => self.transfer::<4>(window, &addresses, registers, mask),
+            _ => self.transfer::<8>(window, &addresses, registers, mask),
+        }
+
+        let mut record = |lane| {
+            spaces.shared.record(addresses[lane] as usize, size, first_thread + lane, self.effect)
+        };
+        if space == Space::Shared
+            && let Some(lane) = lanes_of(mask).find(|&lane| !record(lane))
+        {
+            return Err(fault(lane, "hazard with another thread since the last barrier"));
         }
         Ok(())
     }
 
-    /// `stored` is the value exclusive-ored with `key`.
     fn transfer<const SIZE: usize>(
         &self,
-        stored: &mut [u8; SIZE],
-        key: u64,
+        mut window: Window,
+        addresses: &Lanes,
         registers: &mut [Lanes],
-        register: Register,
-        lane: usize,
+        mask: Mask,
     ) {
-        let (mut word, unused) = ([0; 8], 64 - 8 * SIZE);
-        word[..SIZE].copy_from_slice(stored);
-        let at_top = (u64::from_le_bytes(word) ^ key) << unused;
-        let mut store = |value: u64| stored.copy_from_slice(&(value ^ key).to_le_bytes()[..SIZE]);
-        let value = &mut registers[register][lane];
-        match self.effect {
-            Effect::Load { signed: false } => *value = at_top >> unused,
-            Effect::Load { signed: true } => *value = (at_top as i64 >> unused) as u64,
-            Effect::Store => store(*value),
-            Effect::Atomic { operation, old } => {
-                store(operation(at_top >> unused, *value));
-                registers[old][lane] = at_top >> unused;
+        for (index, &register) in self.values.iter().enumerate() {
+            let at = |lane: usize| addresses[lane] + (index * SIZE) as u64;
+            let values = &mut registers[register];
+            match self.effect {
+                // Parameters and tables are the same for a whole warp.
+                Effect::Load { signed }
+                    if mask == Mask::MAX && addresses[1..] == addresses[..WARP - 1] =>
+                {
+                    values.fill(window.load::<SIZE>(at(0), signed));
+                }
+                Effect::Load { signed } => {
+                    each_lane(mask, |lane| values[lane] = window.load::<SIZE>(at(lane), signed))
+                }
+                Effect::Store => {
+                    each_lane(mask, |lane| window.store::<SIZE>(at(lane), values[lane]))
+                }
+                Effect::Atomic { operation, old } => each_lane(mask, |lane| {
+                    let before = window.load::<SIZE>(at(lane), false);
+                    window.store::<SIZE>(at(lane), operation(before, registers[register][lane]));
+                    registers[old][lane] = before;
+                }),
             }
         }
     }

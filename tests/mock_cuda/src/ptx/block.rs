@@ -25,10 +25,10 @@ fn volume(sizes: [u32; 3]) -> usize {
     sizes.iter().map(|&size| size as usize).product()
 }
 
-/// A coordinate of the point with a linear index, where x varies fastest.
-fn coordinate(index: usize, sizes: [u32; 3], axis: usize) -> u64 {
-    let below: u64 = sizes[..axis].iter().map(|&size| u64::from(size)).product();
-    index as u64 / below % u64::from(sizes[axis])
+/// The coordinates of the point with a linear index, where x varies fastest.
+fn coordinates(index: usize, sizes: [u32; 3]) -> [u64; 3] {
+    let (index, [x, y, _]) = (index as u64, sizes.map(u64::from));
+    [index % x, index / x % y, index / x / y]
 }
 
 impl Launch {
@@ -50,28 +50,20 @@ impl Launch {
     pub fn run(&self, kernel: &Kernel, global: &mut Memory, device: i32) -> Result {
         let (shared, parameters) = (Shared::new(kernel), self.parameters.clone());
         let mut spaces = Spaces { kernel, device, global, shared, parameters };
+        let threads: Vec<_> =
+            (0..volume(self.block)).map(|it| coordinates(it, self.block)).collect();
         // Backwards, since a kernel that relies on an order most likely expects the other.
         (0..volume(self.grid)).rev().try_for_each(|block| {
-            self.run_block(&mut spaces, block)
-                .map_err(|fault| format!("{}, block {block}: {fault}", kernel.name))
+            let place = coordinates(block, self.grid);
+            let warps = threads.chunks(WARP).enumerate();
+            let warps = warps.map(|(index, threads)| self.warp(kernel, place, index, threads));
+            run_block(&mut spaces, warps)
+                .map_err(|fault| format!("{}, block {place:?}: {fault}", kernel.name))
         })
     }
 
-    fn run_block(&self, spaces: &mut Spaces, block: usize) -> Result {
-        let kernel = spaces.kernel;
-        spaces.shared.start_block();
-        let firsts = (0..volume(self.block)).step_by(WARP);
-        let mut waiting = advance(spaces, firsts.map(|first| self.warp(kernel, block, first)))?;
-        while !waiting.is_empty() {
-            let mut barrier = None;
-            waiting.iter_mut().try_for_each(|warp| warp.pass_barrier(kernel, &mut barrier))?;
-            spaces.shared.pass_barrier();
-            waiting = advance(spaces, waiting.into_iter())?;
-        }
-        Ok(())
-    }
-
-    fn warp(&self, kernel: &Kernel, block: usize, first_thread: usize) -> Warp {
+    /// Starts a warp, given the coordinates of its block and of its threads.
+    fn warp(&self, kernel: &Kernel, block: [u64; 3], index: usize, threads: &[[u64; 3]]) -> Warp {
         let mut registers = SPARE_REGISTERS.lock().unwrap().pop().unwrap_or_default();
         registers.resize(registers.len().max(kernel.registers), [0; WARP]);
         for &(register, initial) in &kernel.initial {
@@ -79,16 +71,27 @@ impl Launch {
                 Initial::Constant(value) => [value; WARP],
                 Initial::Lane => std::array::from_fn(|lane| lane as u64),
                 Initial::Thread(axis) => {
-                    std::array::from_fn(|lane| coordinate(first_thread + lane, self.block, axis))
+                    std::array::from_fn(|lane| threads.get(lane).map_or(0, |thread| thread[axis]))
                 }
                 Initial::Threads(axis) => [self.block[axis].into(); WARP],
-                Initial::Block(axis) => [coordinate(block, self.grid, axis); WARP],
+                Initial::Block(axis) => [block[axis]; WARP],
                 Initial::Blocks(axis) => [self.grid[axis].into(); WARP],
             };
         }
-        let missing = (first_thread + WARP).saturating_sub(volume(self.block));
-        Warp::new(registers, first_thread, Mask::MAX >> missing)
+        Warp::new(registers, index * WARP, Mask::MAX >> (WARP - threads.len()))
     }
+}
+
+fn run_block(spaces: &mut Spaces, warps: impl Iterator<Item = Warp>) -> Result {
+    spaces.shared.start_block();
+    let mut waiting = advance(spaces, warps)?;
+    while !waiting.is_empty() {
+        let mut barrier = None;
+        waiting.iter_mut().try_for_each(|warp| warp.pass_barrier(spaces.kernel, &mut barrier))?;
+        spaces.shared.pass_barrier();
+        waiting = advance(spaces, waiting.into_iter())?;
+    }
+    Ok(())
 }
 
 /// Runs each warp as far as it can go, and gives those that have not ended.

@@ -147,16 +147,19 @@ impl Decoder {
     fn shuffle(&mut self, statement: &Statement, mode: &str) -> Result<Action> {
         let [results, sources @ ..] = statement.operands::<5>()?;
         let [value, lane, bounds, members] = sources.map(|source| self.symbols.source(source));
-        let (result, in_range) = results.split_once('|').unwrap_or((results, "_"));
-        Ok(Action::Shuffle(Shuffle {
-            mode: Mode::named(mode).ok_or(UNKNOWN)?,
+        let mut results = results.split('|').map(|result| self.destination(result.trim()));
+        let mode = Mode::named(mode).ok_or(UNKNOWN)?;
+        let constants = integer(sources[1]).ok().zip(integer(sources[2]).ok());
+        Ok(Action::Shuffle(Box::new(Shuffle {
+            mode,
+            sources: constants.map(|(lane, bounds)| mode.sources(&[lane; _], &[bounds; _])),
             value: value?,
             lane: lane?,
             bounds: bounds?,
             members: members?,
-            result: self.destination(result.trim())?,
-            in_range: self.destination(in_range.trim())?,
-        }))
+            result: results.next().ok_or(UNKNOWN)??,
+            in_range: results.next().transpose()?,
+        })))
     }
 
     fn access(
@@ -207,6 +210,6 @@ impl Decoder {
         if access.values.len() != count || count * access.size > 16 {
             return Err("the vector has the wrong size".into());
         }
-        Ok(Action::Access(access))
+        Ok(Action::Access(access.into()))
     }
 }

@@ -1,6 +1,7 @@
 //! Makes a function of numbers into an operation on a warp's registers.
 
 use super::{Lanes, Mask, Register, WARP, lanes_of};
+use std::cell::Cell;
 
 /// A type that a register can hold.
 pub trait Word: Copy + 'static {
@@ -41,17 +42,18 @@ pub fn ternary<A: Word, B: Word, C: Word, R: Word>(
     function: impl Fn(A, B, C) -> R + Send + Sync + 'static,
 ) -> Operation {
     let run = move |registers: &mut [Lanes], &[to, a, b, c]: &[Register; 4], mask| {
-        let result = |registers: &[Lanes], lane: usize| {
-            let [a, b, c] = [registers[a][lane], registers[b][lane], registers[c][lane]];
-            function(A::of(a), B::of(b), C::of(c)).bits()
+        let cells = Cell::from_mut(registers).as_slice_of_cells();
+        let [to, a, b, c] = [to, a, b, c].map(|register| cells[register].as_array_of_cells());
+        let result = |lane: usize| {
+            function(A::of(a[lane].get()), B::of(b[lane].get()), C::of(c[lane].get())).bits()
         };
-        // The compiler vectorises the loop over a whole warp.
-        if mask == Mask::MAX {
-            let mut results = [0; WARP];
-            (0..WARP).for_each(|lane| results[lane] = result(registers, lane));
-            registers[to] = results;
-        } else {
-            lanes_of(mask).for_each(|lane| registers[to][lane] = result(registers, lane));
+        if mask != Mask::MAX {
+            return lanes_of(mask).for_each(|lane| to[lane].set(result(lane)));
+        }
+        // The destination may be a source. Reading four lanes before writing them lets the compiler use vectors all the same.
+        for first in (0..WARP).step_by(4) {
+            let results = [result(first), result(first + 1), result(first + 2), result(first + 3)];
+            (0..4).for_each(|index| to[first + index].set(results[index]));
         }
     };
     Operation { sources: 3, run: Box::new(run) }

@@ -32,6 +32,22 @@ fn lanes_of(mut mask: Mask) -> impl Iterator<Item = usize> {
     })
 }
 
+/// A whole warp gets a loop of its own, which the compiler unrolls and vectorises.
+#[inline(always)]
+fn each_lane(mask: Mask, mut body: impl FnMut(usize)) {
+    if mask != Mask::MAX {
+        return lanes_of(mask).for_each(body);
+    }
+    for lane in 0..WARP {
+        body(lane);
+    }
+}
+
+/// The lanes whose value passes a test.
+fn lanes_where(values: &Lanes, test: impl Fn(u64) -> bool) -> Mask {
+    (0..WARP).fold(0, |mask, lane| mask | if test(values[lane]) { 1 << lane } else { 0 })
+}
+
 /// An error is a message for the kernel's author.
 type Result<T = ()> = std::result::Result<T, String>;
 
@@ -82,11 +98,6 @@ impl Layout {
         self.variables.push(start..start + size);
         start
     }
-
-    fn find(&self, address: u64, size: usize) -> Option<Range<usize>> {
-        let (start, end) = (address as usize, address as usize + size);
-        self.variables.iter().any(|it| it.start <= start && end <= it.end).then_some(start..end)
-    }
 }
 
 struct Instruction {
@@ -99,8 +110,8 @@ struct Instruction {
 enum Action {
     /// The destination comes first, and then the sources.
     Compute(lanewise::Operation, [Register; 4]),
-    Access(access::Access),
-    Shuffle(shuffle::Shuffle),
+    Access(Box<access::Access>),
+    Shuffle(Box<shuffle::Shuffle>),
     Branch {
         label: usize,
     },

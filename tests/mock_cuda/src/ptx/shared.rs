@@ -6,7 +6,6 @@
 use super::access::{Effect, Space};
 use super::{Action, Kernel};
 use crate::memory::GARBAGE;
-use std::ops::Range;
 
 const LOADED: u8 = 1;
 const STORED: u8 = 2;
@@ -48,13 +47,13 @@ impl Shared {
     }
 
     /// Records an access, and gives whether it is free of hazards.
-    pub fn record(&mut self, range: &Range<usize>, thread: usize, effect: Effect) -> bool {
+    pub fn record(&mut self, address: usize, size: usize, thread: usize, effect: Effect) -> bool {
         let effect = match effect {
             Effect::Load { .. } => LOADED,
             Effect::Store => STORED,
             Effect::Atomic { .. } => UPDATED,
         };
-        let places = range.start >> self.grain..range.end >> self.grain;
+        let places = address >> self.grain..(address + size) >> self.grain;
         self.histories[places].iter_mut().all(|history| {
             if history.effects == 0 {
                 history.first_thread = thread as u16;

@@ -2,7 +2,8 @@
 //! furthest behind runs first, so that paths meet again.
 
 use super::access::Spaces;
-use super::{Action, Instruction, Kernel, Lanes, Mask, Result, WARP};
+use super::lanewise::Word;
+use super::{Action, Instruction, Kernel, Lanes, Mask, Result, lanes_where};
 
 /// A warp that takes more turns than this is in an endless loop.
 const MOST_TURNS: usize = 1 << 22;
@@ -115,8 +116,7 @@ impl Warp {
 
     fn guard(&self, instruction: &Instruction) -> Mask {
         let Some((predicate, wanted)) = instruction.guard else { return Mask::MAX };
-        let values = &self.registers[predicate];
-        let set = (0..WARP).fold(0, |set, lane| set | (values[lane] as Mask & 1) << lane);
+        let set = lanes_where(&self.registers[predicate], bool::of);
         if wanted { set } else { !set }
     }
 
