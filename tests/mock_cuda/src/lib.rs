@@ -15,14 +15,20 @@
 //! | `MOCK_PTX` | A folder in which each module's text is saved. |
 //! | `MOCK_DELETE` | Statements that contain this text are left out of each kernel. |
 //!
-//! | Hook | Effect |
-//! |---|---|
-//! | `size_t mock_launches(uint32_t (*out)[4], size_t capacity)` | Counts and clears this thread's launches. The first `capacity` are written as grid x, grid y, block x and block y. |
-//! | `CUresult mock_skip_kernels(bool)` | This thread's launches are checked and listed, but not run. |
-//! | `CUresult mock_hold(int device, bool)` | `cuModuleLoadDataEx` and `cuMemAlloc_v2` on the device block until it is released. |
-//! | `size_t mock_held_calls(void)` | Counts the calls that are blocked now. |
-//! | `size_t mock_live_allocations(void)` | Counts allocations. Stream-ordered ones come and go as their stream runs. |
-//! | `CUresult mock_green_stream(int device, CUstream *)` | Makes a stream in a new green context. |
+//! The hooks for tests are exported functions:
+//! - `size_t mock_launches(uint32_t (*out)[4], size_t capacity)`
+//!   Counts and clears this thread's launches. The first `capacity` are written as grid x, grid y,
+//!   block x and block y.
+//! - `CUresult mock_skip_kernels(bool)`
+//!   This thread's launches are checked and listed, but not run.
+//! - `CUresult mock_hold(int device, bool)`
+//!   `cuModuleLoadDataEx` and `cuMemAlloc_v2` on the device block until it is released.
+//! - `size_t mock_held_calls(void)`
+//!   Counts the calls that are blocked now.
+//! - `size_t mock_live_allocations(void)`
+//!   Counts allocations. Stream-ordered ones come and go as their stream runs.
+//! - `CUresult mock_green_stream(int device, CUstream *)`
+//!   Makes a stream in a new green context.
 
 // The exports have the names and the contracts of cuda.h and cuda_runtime_api.h.
 #![allow(non_snake_case)]

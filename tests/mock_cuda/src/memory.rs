@@ -49,7 +49,8 @@ impl Drop for Pages {
     }
 }
 
-/// The bytes from the address `start`. They are stored exclusive-ored with `key`, so that a device's untouched pages read as garbage.
+/// The bytes from the address `start`. They are stored exclusive-ored with `key`, so that a
+/// device's untouched pages read as garbage.
 pub struct Window<'a> {
     pub start: u64,
     pub bytes: &'a mut [u8],

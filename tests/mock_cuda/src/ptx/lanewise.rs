@@ -50,7 +50,8 @@ pub fn ternary<A: Word, B: Word, C: Word, R: Word>(
         if mask != Mask::MAX {
             return lanes_of(mask).for_each(|lane| to[lane].set(result(lane)));
         }
-        // The destination may be a source. Reading four lanes before writing them lets the compiler use vectors all the same.
+        // The destination may be a source. Reading four lanes before writing them lets the compiler
+        // use vectors all the same.
         for first in (0..WARP).step_by(4) {
             let results = [result(first), result(first + 1), result(first + 2), result(first + 3)];
             (0..4).for_each(|index| to[first + index].set(results[index]));

@@ -92,7 +92,8 @@ impl Layout {
         self.variables.last().map_or(0, |last| last.end)
     }
 
-    /// The variable follows a gap, so that an overrun misses it, and has no more than its alignment.
+    /// The variable follows a gap, so that an overrun misses it, and has no more than its
+    /// alignment.
     fn add(&mut self, size: usize, alignment: usize) -> usize {
         let start = (self.size() + 256).next_multiple_of(2 * alignment) + alignment;
         self.variables.push(start..start + size);

@@ -86,7 +86,8 @@ fn shuffles_keep_to_their_segments() {
 #[test]
 fn a_shuffle_waits_for_its_live_members_alone() {
     let late_or_gone = "setp.eq.u32 %p, %thread, 1; setp.eq.u32 %q, %thread, 2; @%p bra late;
-        @%q bra gone; back: shfl.sync.idx.b32 %a, %thread, 1, 31, 7; bra gone; late: bra back; gone:";
+        @%q bra gone; back: shfl.sync.idx.b32 %a, %thread, 1, 31, 7; bra gone;
+        late: bra back; gone:";
     assert_eq!(results(3, late_or_gone)[..2], [1, 1]);
     let pairs = "and.b32 %b, %thread, 2; shl.b32 %b, 3, %b;
         shfl.sync.bfly.b32 %a, %thread, 1, 31, %b;";
