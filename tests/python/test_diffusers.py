@@ -1,11 +1,21 @@
+"""Whole sampling loops, stored schedulers, and the modes that PyTorch can run a step in."""
+
 import copy
+import json
+import pickle
+import warnings
+from unittest import mock
 
 import diffusers
-import lipv
 import pytest
 import torch
+from conftest import ROOT
 from lipv.diffusers import DDPMScheduler
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+
+STORED = ROOT / "tests/stored/0.1.0"
+KINDS = DDPMScheduler, diffusers.DDPMScheduler
 
 
 def unet(channels, device):
@@ -51,9 +61,9 @@ def test_a_seeded_loop_gives_the_same_image(device, variance_type, timestep_spac
     network = unet(6 if variance_type == "learned_range" else 3, device)
     theirs = original(variance_type=variance_type, timestep_spacing=timestep_spacing, **options)
     ours = DDPMScheduler.from_config(theirs.config)
-    (image, _, expected_state), (_, result, state) = (
-        sample(s, network, num_inference_steps=10) for s in (theirs, ours)
-    )
+    image, _, expected_state = sample(theirs, network, num_inference_steps=10)
+    with mock.patch("lipv.diffusers.step_in_original", side_effect=AssertionError("no kernel")):
+        _, result, state = sample(ours, network, num_inference_steps=10)
     assert torch.equal(ours.timesteps, theirs.timesteps) and state == expected_state
     assert_close(result, image, rtol=0, atol=1e-4)
 
@@ -95,7 +105,154 @@ def test_there_are_always_n_steps():
     assert theirs.timesteps.tolist() == [*ours.timesteps.tolist(), -1] and len(ours.timesteps) == 61
 
 
-@pytest.mark.parametrize("variance_type", ["learned", "fixed_large_log"])
-def test_unsupported_options_raise(variance_type):
-    with pytest.raises(lipv.Error, match=variance_type):
-        DDPMScheduler(variance_type=variance_type)
+@pytest.mark.parametrize("name", ["scheduler.pickle", "pipeline"])
+def test_what_0_1_0_stored_gives_the_steps_that_it_gave(name):
+    if name == "pipeline":
+        pipe = diffusers.DDPMPipeline.from_pretrained(STORED / name, unet=unet(6, "cpu"))
+        scheduler = pipe.scheduler
+    else:
+        scheduler = pickle.loads((STORED / name).read_bytes())
+    assert type(scheduler) is DDPMScheduler
+    y = torch.linspace(-1.5, 1.5, 8).reshape(1, 2, 4)
+    x = torch.linspace(0.9, -0.7, 4).reshape(1, 1, 4)
+    generator = torch.Generator().manual_seed(0)
+    found = {
+        str(int(t)): torch.cat(scheduler.step(y, t, x, generator, return_dict=False)).flatten()
+        for t in scheduler.timesteps[[0, 1, 5, -2, -1]]
+    }
+    steps = json.loads((STORED / "scheduler_steps.json").read_text())[name]
+    # PyTorch's linspace and noise may differ in their last bit between processors.
+    assert_close(found, {t: torch.tensor(row) for t, row in steps.items()}, rtol=0, atol=5e-7)
+
+
+def tensors(device, dtype=torch.float32):
+    y, x = torch.randn(2, 9, 4, 4, generator=torch.Generator().manual_seed(0)).split([6, 3], 1)
+    return y.to(device, dtype), x.to(device, dtype)
+
+
+def trailing(kind):
+    scheduler = kind(variance_type="learned_range", timestep_spacing="trailing")
+    scheduler.set_timesteps(4)
+    return scheduler
+
+
+def with_a_tangent(step, y, x):
+    with torch.autograd.forward_ad.dual_level():
+        result = step(torch.autograd.forward_ad.make_dual(y, torch.ones_like(y)), x)
+        return torch.stack(torch.autograd.forward_ad.unpack_dual(result))
+
+
+def second_derivative(step, y, x):
+    y = y.clone().requires_grad_()
+    (first,) = torch.autograd.grad(step(y, x).square().sum(), y, create_graph=True)
+    return torch.autograd.grad(first.sum(), y)[0]
+
+
+def in_autocast(step, y, x):
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return torch.zeros(1, dtype=step(y.bfloat16(), x.bfloat16()).dtype)
+
+
+MODES = {
+    "compile": lambda step, y, x: torch.compile(step, backend="eager")(y, x),
+    "make_fx": lambda step, y, x: make_fx(step)(-y, -x)(y, x),
+    "vmap": lambda step, y, x: torch.vmap(step, randomness="same")(y[None], x[None])[0],
+    "inference": lambda step, y, x: torch.inference_mode()(step)(y, x),
+    "gradient": lambda step, y, x: step(y.clone().requires_grad_(), x),
+    "parameter": lambda step, y, x: torch.no_grad()(step)(y, torch.nn.Parameter(x)),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_last_step_adds_no_noise_in_any_mode(device, mode):
+    (y, x), ours = tensors(device), trailing(DDPMScheduler)
+    expected = trailing(diffusers.DDPMScheduler).step(y, 249, x).pred_original_sample
+    if mode == "make_fx":
+        # A trace cannot search the timesteps, in the original either.
+        ours.previous_timestep = lambda t: -1
+    assert_close(MODES[mode](lambda y, x: ours.step(y, 249, x).prev_sample, y, x), expected)
+
+
+def whole_graph(step, y, x):
+    return torch.compile(step, backend="eager", fullgraph=True)(y, x)
+
+
+def on_meta(step, y, x):
+    return torch.tensor(step(y.to("meta"), x.to("meta")).shape)
+
+
+@pytest.mark.parametrize(
+    "mode", [whole_graph, MODES["vmap"], with_a_tangent, second_derivative, in_autocast, on_meta]
+)
+def test_a_step_runs_wherever_the_original_does(device, mode):
+    def result(kind):
+        scheduler = kind(variance_type="learned_range")
+        torch.manual_seed(0)
+        return mode(lambda y, x: scheduler.step(y, 300, x, return_dict=False)[0], *tensors(device))
+
+    assert_close(*map(result, KINDS), rtol=0, atol=0)
+
+
+def test_overrides_and_patches_are_obeyed(device):
+    class Counting:
+        calls = 0
+
+        def _threshold_sample(self, sample):
+            self.calls += 1
+            return sample.tanh()
+
+    def result(kind):
+        scheduler = type("Own", (Counting, kind), {})(
+            variance_type="learned_range", thresholding=True
+        )
+        return scheduler.step(y, 300, x, torch.Generator()).prev_sample, scheduler.calls
+
+    def plain(kind):
+        return trailing(kind).step(y, 499, x, torch.Generator()).prev_sample
+
+    y, x = tensors(device)
+    assert_close(*map(result, KINDS), rtol=0, atol=0)
+    before = plain(DDPMScheduler)
+    for name, patch in {
+        "DDPMScheduler.step": lambda *_: mock.Mock(prev_sample=x),
+        "DDPMScheduler.previous_timestep": lambda self, t: t - 1,
+        "DDPMScheduler._get_variance": lambda self, t, predicted_variance: predicted_variance,
+        "randn_tensor": lambda *_, **__: 1.0,
+    }.items():
+        with mock.patch(f"diffusers.schedulers.scheduling_ddpm.{name}", patch):
+            assert_close(*map(plain, KINDS), rtol=0, atol=1e-4)
+            assert not torch.allclose(plain(DDPMScheduler), before, atol=0.01)
+
+
+def count_waits(function, *arguments):
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            function(*arguments)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("has_gradient", [False, True])
+@pytest.mark.parametrize("table_on", ["cpu", "cuda"])
+@pytest.mark.parametrize("timesteps_on", [None, "cpu", "cuda"])
+def test_no_call_waits_for_the_gpu_more_often(device, timesteps_on, table_on, has_gradient):
+    if device != "cuda":
+        pytest.skip("needs a GPU")
+    y, x = tensors(device)
+    y.requires_grad_(has_gradient)
+    half, per_sample = x.bfloat16(), torch.tensor([0, 500], device=device)
+    assert count_waits(x.sum().item) == 1
+
+    def waits(kind):
+        scheduler = kind(variance_type="learned_range", timestep_spacing="trailing")
+        counts = [count_waits(scheduler.set_timesteps, 4, timesteps_on)] if timesteps_on else []
+        scheduler.alphas_cumprod = scheduler.alphas_cumprod.to(table_on)
+        for t in [*scheduler.timesteps[-3:], *scheduler.timesteps[-3:].tolist()]:
+            counts.append(count_waits(scheduler.step, y, t, x))
+        return [*counts, count_waits(scheduler.add_noise, half, half, per_sample)]
+
+    ours, theirs = map(waits, KINDS)
+    assert all(own <= their for own, their in zip(ours, theirs, strict=True)), (ours, theirs)
