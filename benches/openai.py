@@ -59,6 +59,9 @@ def jobs_of(library: Any, shape: tuple[int, ...], **generator: Any) -> dict[str,
 
 
 def main() -> None:
+    # Once glibc has freed a large block, as it has after a network's pass, it keeps smaller ones.
+    # Until then each call would pay for fresh pages, the original most of all.
+    torch.empty(30_000_000, dtype=torch.uint8)
     print(f"Microseconds for one call, on {torch.get_num_threads()} threads")
     for shape in SHAPES:
         contenders = {

@@ -142,8 +142,9 @@ def test_a_method_of_a_module_tells_the_device_and_progress_shows(device, capsys
         lambda x, **noise: DIFFUSION.q_sample(x, 2, **noise),
         lambda x, **noise: DIFFUSION.training_losses(model, x, 2, **noise)["loss"],
         lambda x, **noise: DIFFUSION.calc_bpd_loop(model, x, **noise)["vb"],
-        lambda x, **noise: DIFFUSION.p_sample_loop(model, SHAPE, device=x.device, **noise),
-        lambda x, **noise: DIFFUSION.ddim_sample_loop(model, SHAPE, x, eta=1, **noise),
+        lambda x, **noise: DIFFUSION.ddim_sample_loop(
+            model, SHAPE, device=x.device, eta=1, **noise
+        ),
     ],
 )
 def test_a_generator_takes_the_place_of_pytorchs(call, x, monkeypatch):
@@ -155,6 +156,18 @@ def test_a_generator_takes_the_place_of_pytorchs(call, x, monkeypatch):
     )
     monkeypatch.setattr(torch, "randn_like", lambda x: torch.randn(x.shape, x.device))
     assert_close([call(x), call(x)], results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("cond_fn", [None, lambda x, t: 0 * x])
+def test_a_generator_gives_the_chain_of_lipvs_own_steps(cond_fn, device):
+    generator = lipv.Generator(5)
+    x = lipv.normal(SHAPE, generator, device=device)
+    for index, t in reversed(list(enumerate(DIFFUSION.timestep_map))):
+        output = model(x, torch.full((2,), t, device=device))
+        x = DIFFUSION.schedule.step(output, x, index, generator=generator, clip=1)
+    state, options = torch.get_rng_state(), {"cond_fn": cond_fn, "generator": lipv.Generator(5)}
+    assert_close(DIFFUSION.p_sample_loop(model, SHAPE, device=device, **options), x)
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_a_copy_gives_the_same_samples(x):
@@ -193,6 +206,23 @@ def test_where_the_originals_fail(x, t):
     assert_close(step["sample"], seeded(DIFFUSION.q_sample, step["pred_xstart"], 1))
     unguided = seeded(DIFFUSION.p_sample, model, x, t)
     assert_close(seeded(DIFFUSION.p_sample, model, x, t, cond_fn=lambda x, t: 0 * x), unguided)
+
+
+def test_training_and_sampling_compile_to_one_graph(x, t):
+    diffusion, graphs = create_diffusion("4"), []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def calls(t):
+        steps = diffusion.p_sample(model, x, t), diffusion.ddim_sample(model, x, t, eta=1)
+        return diffusion.training_losses(model, x, t), steps
+
+    compiled = torch.compile(calls, backend=backend, fullgraph=True)
+    for indices in t, t + 1:
+        assert_close(seeded(compiled, indices), seeded(calls, indices))
+    assert len(graphs) == 1
 
 
 def test_the_tables_cannot_change():
@@ -236,7 +266,7 @@ def test_no_call_waits_for_the_gpu(x, t, device):
         (lambda x: DIFFUSION.p_sample(lambda x, t: {"sample": x}, x, 1), "returned a dict"),
         (lambda x: DIFFUSION.p_sample(model, x, 1, denoised_fn=torch.sum), "denoised_fn must"),
         (lambda x: DIFFUSION.p_sample(model, x, 1, True, None, {}), "model_kwargs by name"),
-        (lambda x: DIFFUSION.p_sample(model, x, 1, generator=7), "lipv.Generator"),
+        (lambda x: DIFFUSION.ddim_sample(model, x, 1, generator=7), "lipv.Generator"),
         (lambda x: DIFFUSION.p_sample_loop(model, SHAPE), "pass device or noise"),
         (lambda x: DIFFUSION.ddim_reverse_sample(model, x, 1, eta=1), "eta is 1"),
         (lambda x: DIFFUSION.training_losses(model, x, 1, noise=x[:1]), "noise has shape"),

@@ -153,7 +153,8 @@ class SpacedDiffusion(GaussianDiffusion):
         self.original_num_steps = len(training)
         kept = training.keep(self.use_timesteps)
         self.timestep_map: list[int] = kept.timesteps[::-1].tolist()
-        self._uploaded_map: tuple[list[int], Tensor] | None = None
+        # Scripts may edit the map. This copy tells when the one on the devices is out of date.
+        self._uploaded_map = list(self.timestep_map)
         super().__init__(
             betas=kept.at(numpy.array(self.timestep_map)).beta,
             model_mean_type=model_mean_type,
@@ -162,19 +163,16 @@ class SpacedDiffusion(GaussianDiffusion):
             rescale_timesteps=rescale_timesteps,
         )
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**super().__getstate__(), "_uploaded_map": None}
-
     def _scale_timesteps(self, t: Tensor) -> Tensor:
         """Rescaling comes after the look-up in timestep_map."""
         return t
 
     def _model_timesteps(self, t: Tensor) -> Tensor:
-        known = self._uploaded_map
-        if known is None or known[0] != self.timestep_map or known[1].device != t.device:
-            known = list(self.timestep_map), torch.tensor(self.timestep_map, device=t.device)
-            self._uploaded_map = known
-        timesteps = known[1].index_select(0, t)
+        if not torch.compiler.is_compiling() and self._uploaded_map != self.timestep_map:
+            self._uploaded_map, self._uploaded = list(self.timestep_map), {}
+        timesteps = self._on_device(
+            ("timestep_map", t.device), lambda: torch.tensor(self.timestep_map, device=t.device)
+        ).index_select(0, t)
         if self.rescale_timesteps:
             return timesteps.float() * (1000 / self.original_num_steps)
-        return timesteps.to(t.dtype)
+        return timesteps if t.dtype is torch.int64 else timesteps.int()

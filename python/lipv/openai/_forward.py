@@ -1,6 +1,6 @@
 """The forward process q, which depends on the betas alone, and its tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -109,7 +109,7 @@ class ForwardProcess:
             t = torch.as_tensor(t, device="cpu")
         if t.dtype not in (torch.int64, torch.int32):
             raise Error(f"t has type {t.dtype}, but must hold int64 or int32 indices")
-        # On a GPU this would be a wait. There the look-up in a table asserts, as in the originals.
+        # On a GPU this would be a wait. There a look-up asserts, and a kernel gives NaN.
         if t.is_cpu and t.numel() and not torch.compiler.is_compiling():
             for index in map(int, torch.aminmax(t)):
                 if not 0 <= index < self.num_timesteps:
@@ -128,12 +128,20 @@ class ForwardProcess:
             )
         return t.reshape(1).repeat(len(x))
 
+    def _on_device(self, key: tuple[str, torch.device], upload: Callable[[], Tensor]) -> Tensor:
+        """Uploads once, since that waits for a GPU. A compiled graph's tensors must not be kept."""
+        if torch.compiler.is_compiling():
+            return upload()
+        if key not in self._uploaded:
+            self._uploaded[key] = upload()
+        return self._uploaded[key]
+
     def _look_up(self, name: str, t: Tensor, x: Tensor) -> Tensor:
         """A table's doubles at t, shaped to broadcast with x."""
-        key = name, t.device
-        if key not in self._uploaded:
-            self._uploaded[key] = torch.from_numpy(self._tables[name]).to(t.device)
-        return self._uploaded[key].index_select(0, t).view(len(t), *[1] * (x.ndim - 1))
+        table = self._on_device(
+            (name, t.device), lambda: torch.from_numpy(self._tables[name]).to(t.device)
+        )
+        return table.index_select(0, t).view(len(t), *[1] * (x.ndim - 1))
 
     def _factor(self, name: str, t: Tensor, x: Tensor) -> Tensor:
         """The same in the type that x is computed in."""

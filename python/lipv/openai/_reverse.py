@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .. import Error, Generator
-from ._forward import ForwardProcess, Indices, noise_like, widened
+from ._forward import ForwardProcess, Indices, widened
 from ._settings import PREDICTIONS, VARIANCES, meaning
 
 Model = Callable[..., Any]
@@ -47,17 +47,17 @@ class Output(NamedTuple):
 def _channel_axis(values: Tensor, x: Tensor, is_learned: bool) -> int:
     """The axis on which the output has v after its prediction."""
     found, shape = tuple(values.shape), tuple(x.shape)
-    if found == shape and not is_learned:
-        return 1
-    message = f"the model's output has shape {found}, but x has {shape}"
+    needed = "twice the channels" if is_learned else "that shape"
+    if found == shape:
+        if not is_learned:
+            return 1
+        needed = "v channels: without them, use learn_sigma=False"
     for axis in range(1, len(shape)):
         if found == (*shape[:axis], 2 * shape[axis], *shape[axis + 1 :]):
             if is_learned:
                 return axis
-            raise Error(f"{message}: it has v channels, so use learn_sigma=True")
-    if found == shape:
-        raise Error(f"{message}: it has no v channels, so use learn_sigma=False")
-    raise Error(f"{message}: it needs {'twice the channels' if is_learned else 'that shape'}")
+            needed = "that shape: with v channels, use learn_sigma=True"
+    raise Error(f"the model's output has shape {found}, but x has {shape} and so it needs {needed}")
 
 
 class ReverseProcess(ForwardProcess):
@@ -207,11 +207,13 @@ class ReverseProcess(ForwardProcess):
         if cond_fn is None and not is_overridden:
             result = self._call(model, x, t, model_kwargs)
             output = self._read(result, x, t, clip_denoised, denoised_fn)
+            noise = None if generator is not None else output.fold(torch.randn_like(x))
             sample, x0 = self.schedule._step_with_x0(
                 output.values,
                 output.fold(widened(x)),
                 t,
-                noise=output.fold(noise_like(x, generator)),
+                noise=noise,
+                generator=generator,
                 temperature=temperature,
                 **output.options,
             )
@@ -220,10 +222,20 @@ class ReverseProcess(ForwardProcess):
         step = self.p_mean_variance(
             model, x, t, clip_denoised, denoised_fn=denoised_fn, model_kwargs=model_kwargs
         )
-        noise = noise_like(x, generator)
+        # A step from 0 is its noise alone, and the same noise as above, whatever its source.
+        zero = torch.zeros_like(step["mean"])
+        small_noise = self.schedule.step(
+            zero,
+            zero,
+            t,
+            noise=None if generator is not None else torch.randn_like(x),
+            generator=generator,
+            prediction="sample",
+            variance="fixed_small",
+            temperature=temperature,
+        )
         if cond_fn is not None:
             step["mean"] = self.condition_mean(cond_fn, step, x, t, model_kwargs=model_kwargs)
-        is_noisy = self._factor("posterior_variance", t, x).sign()
-        deviation = (step["log_variance"] / 2).exp() * (is_noisy * temperature)
-        sample = torch.addcmul(step["mean"], deviation, noise)
+        excess = step["log_variance"] - self._factor("posterior_log_variance_clipped", t, zero)
+        sample = torch.addcmul(step["mean"], (excess / 2).exp(), small_noise)
         return {"sample": sample, "pred_xstart": step["pred_xstart"]}
