@@ -25,8 +25,8 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-_HEAD = [("struct_size", c_size_t), ("struct_tag", c_uint64)]
-_NETWORK = [
+_HEAD: list[tuple[str, Any]] = [("struct_size", c_size_t), ("struct_tag", c_uint64)]
+_NETWORK: list[tuple[str, Any]] = [
     ("model_output", pointer),
     ("model_output_size", c_size_t),
     ("v", pointer),

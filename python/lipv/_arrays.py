@@ -1,7 +1,7 @@
 """Gets at the memory of NumPy arrays, and makes new ones."""
 
 from collections.abc import Callable, Hashable, Sequence
-from ctypes import addressof, c_char
+from ctypes import POINTER, c_uint64, cast
 from functools import partial
 from sys import modules
 from typing import Any
@@ -15,8 +15,10 @@ from ._memory import Array, Form, Times
 TYPES: dict[int, Any] = {F32: numpy.dtype("f4"), F64: numpy.dtype("f8"), F16: numpy.dtype("f2")}
 CODES: dict[Any, int] = {dtype: code for code, dtype in TYPES.items()}
 
-borrow = (c_char * 0).from_buffer
-"""A pointer to a writable, dense array, which keeps that array alive."""
+# NumPy's C ABI puts an array's address straight after its object header, where PyArray_DATA reads
+# it. Indexed by an object's place in 8-byte words, this gives the same as array.ctypes.data in a
+# tenth of the time.
+_DATA_FIELDS = cast(object.__basicsize__, POINTER(c_uint64))
 
 
 def is_tensor(value: object) -> bool:
@@ -52,18 +54,18 @@ class NumPyMemory:
             raise Error(f"{name} must be a dense array of real numbers, but is a {found}")
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
-    def describe(self, names: Sequence[str], arrays: list[Array]) -> tuple[Hashable, ...]:
+    def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
         description: list[Hashable] = []
         for array in arrays:
             if array is None:
                 description.append(None)
-            elif type(array) is ndarray and (dtype := array.dtype) in CODES:
-                description.append((array.shape, dtype, array.flags.num))
-            else:
+                continue
+            if type(array) is not ndarray or (dtype := array.dtype) not in CODES:
                 index = len(description)
                 array = arrays[index] = self.adopt(names[index], array)
-                description.append((array.shape, array.dtype, array.flags.num))
-        return tuple(description)
+                dtype = array.dtype
+            description.append((array.shape, dtype, array.flags.num))
+        return description
 
     def code(self, array: Array) -> int:
         return CODES.get(array.dtype, F64)
@@ -82,11 +84,7 @@ class NumPyMemory:
         """The defaults stand: the CPU, and lipv's own threads."""
 
     def address(self, array: Array) -> int:
-        try:
-            # Three times as fast as the next line, but only for a writable array.
-            return addressof(borrow(array))
-        except TypeError:
-            return int(array.ctypes.data)
+        return _DATA_FIELDS[id(array) >> 3]  # type: ignore[no-any-return]
 
     def copy(self, target: Array, source: Array) -> Array:
         target[...] = source

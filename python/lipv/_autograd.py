@@ -1,6 +1,8 @@
 """Eager autograd. An operator's wrappers would take longer than a small call itself."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +12,7 @@ from . import _gradients
 from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain
-from ._generator import NO_NOISE, FixedKey, Key
+from ._generator import FixedKey, Key
 from ._options import Options
 from ._run import run
 from ._tensors import TensorMemory
@@ -33,8 +35,8 @@ class _Function(torch.autograd.Function):
         if key is None:
             ctx.key, results = None, run(memory, call, chain, options, t, inputs)
         else:
-            with key.lock:
-                ctx.key = FixedKey(*key.words)
+            with key.lock or nullcontext():
+                ctx.key = FixedKey(*key)
                 results = run(memory, call, chain, options, t, inputs, key)
         ctx.set_materialize_grads(False)
         saved = _gradients.inputs_to_save(call, inputs)
@@ -46,11 +48,10 @@ class _Function(torch.autograd.Function):
         apply, _, call, chain, options, t, _ = ctx.request
         saved_t, *inputs = ctx.saved_tensors
 
-        def again(call: Call, options: Options, t: Any, inputs: Any, key: Any = NO_NOISE) -> Any:
-            return apply(call, chain, options, t, inputs, key, None)
-
         t, needed = t if saved_t is None else saved_t, ctx.needs_input_grad[1:]
-        saved = _gradients.Saved(again, call, chain, options, t, inputs, ctx.key, needed)
+        saved = _gradients.Saved(
+            partial(apply, chain), call, chain, options, t, inputs, ctx.key, needed
+        )
         return None, *_gradients.backward(saved, grads)
 
 

@@ -16,7 +16,7 @@ Function: TypeAlias = Callable[[c_void_p | None, bytes, bytes | c_void_p, c_size
 @dataclass(frozen=True, eq=False)
 class Call:
     name: str
-    """The name of its PyTorch operator."""
+    """The name of its PyTorch operator, if it has one."""
     function: Function
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -52,6 +52,7 @@ NORMAL = Call(
     pointers=("like", "generator", "out"),
     draws=True,
 )
+FILL_NORMAL = replace(NORMAL, name="", inputs=("out",), outputs=())
 
 # Indexing the library gives a function with no argtypes, which saves converting the arguments.
 STEP = Call(

@@ -2,6 +2,7 @@
 
 from base64 import b64decode, b64encode
 from ctypes import byref, c_int64, c_void_p, sizeof
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy
@@ -23,6 +24,10 @@ class Coefficients(NamedTuple):
     mean_x: float | Array
     min_log_variance: float | Array
     gap: float | Array
+
+
+_ROW: Any = numpy.dtype(_abi.lipv_coefficients)
+_read_row = attrgetter(*Coefficients._fields)
 
 
 class _Handle(c_void_p):
@@ -84,7 +89,7 @@ class Chain:
     def at(self, t: int) -> Coefficients:
         step = _abi.lipv_coefficients(sizeof(_abi.lipv_coefficients))
         check(library.lipv_schedule_at(self.handle, t, byref(step)))
-        return Coefficients(*(getattr(step, name) for name in Coefficients._fields))
+        return Coefficients._make(_read_row(step))
 
     def table(self, timesteps: NDArray[numpy.int64]) -> NDArray[numpy.float64]:
         """The coefficients of many steps, stacked along a new first axis."""
@@ -93,7 +98,7 @@ class Chain:
         for step, t in zip(steps, distinct.tolist(), strict=True):
             step.struct_size = sizeof(step)
             check(library.lipv_schedule_at(self.handle, t, byref(step)))
-        rows = numpy.frombuffer(steps, _abi.lipv_coefficients)
+        rows = numpy.frombuffer(memoryview(steps), _ROW)
         columns = [rows[name][places].reshape(timesteps.shape) for name in Coefficients._fields]
         return numpy.stack(columns)
 

@@ -5,33 +5,60 @@ from sys import modules
 from typing import Any
 
 import numpy
+from numpy import ndarray
 
-from ._abi import Error, check, library
-from ._arrays import CODES, NUMPY, as_given, is_tensor
-from ._calls import NORMAL
-from ._generator import FixedKey, is_generator
+from ._abi import F32, F64, Error, check, library
+from ._arrays import CODES, NUMPY, TYPES, as_given
+from ._calls import FILL_NORMAL
+from ._generator import FixedKey, is_generator, key_of
 from ._memory import Array
 from ._options import integer
-from ._route import pytorch, route
+from ._route import pytorch
+from ._run import run
 from ._scalars import run_scalars
+
+# Up to this size, copying an array takes less time than finding out whether C can read it.
+_SMALL = 2048
+_EXACT = {TYPES[F32]: library.lipv_variance_f32, TYPES[F64]: library.lipv_variance_f64}
+_ROUNDED = {TYPES[F64]: library.lipv_learned_variance}
 
 
 def learned_variance(v: Array, beta_t: float, alpha_bar_t: float, alpha_bar_prev: float) -> Array:
     """The variance in doubles, rounded to 6 decimals with the bits that `round` would give."""
-    return _from_scalars(v, (beta_t, alpha_bar_t, alpha_bar_prev), True, None)
+    return _from_scalars(v, beta_t, alpha_bar_t, alpha_bar_prev, True, None)
 
 
 def variance(
     v: Array, beta_t: float, alpha_bar_t: float, alpha_bar_prev: float, out: Array | None = None
 ) -> Array:
     """The variance at full precision, in the type of `v`. `out` may be `v`."""
-    return _from_scalars(v, (beta_t, alpha_bar_t, alpha_bar_prev), False, out)
+    return _from_scalars(v, beta_t, alpha_bar_t, alpha_bar_prev, False, out)
 
 
-def _from_scalars(v: Array, scalars: Sequence[float], rounded: bool, out: Array | None) -> Array:
-    if is_tensor(v) or is_tensor(out):
-        return pytorch().from_scalars(v, scalars, rounded, out)
-    result = run_scalars(NUMPY, v, scalars, rounded, out)
+def _from_scalars(
+    v: Array, beta_t: float, a: float, p: float, rounded: bool, out: Array | None
+) -> Array:
+    torch = modules.get("torch")
+    if (
+        type(v) is ndarray
+        and out is None
+        and (torch is None or not torch.compiler.is_dynamo_compiling())
+        and (count := v.size) <= _SMALL
+        and (function := (_ROUNDED if rounded else _EXACT).get(v.dtype))
+        and isinstance(beta_t, float)
+        and isinstance(a, float)
+        and isinstance(p, float)
+    ):
+        result = v.copy()
+        address = NUMPY.address(result)
+        check(function(address, count, beta_t, a, p, address))
+        return result
+
+    if torch and (
+        isinstance(v, torch.Tensor) or (out is not None and isinstance(out, torch.Tensor))
+    ):
+        return pytorch().from_scalars(v, (beta_t, a, p), rounded, out)
+    result = run_scalars(NUMPY, v, (beta_t, a, p), rounded, out)
     return result if out is not None else as_given(result, v)
 
 
@@ -51,20 +78,23 @@ def normal(
     if not isinstance(shape, (tuple, list)):
         shape = [shape] if type(shape) is int else NUMPY.adopt("shape", shape).ravel().tolist()
     sizes = tuple([integer("a length in shape", length, 0, 2**63 - 1) for length in shape])
-    first_sample = integer("first_sample", first_sample)
     if type(seed) is int or not is_generator(seed):
-        seed = FixedKey(integer("seed", seed), 0, first_sample)
-    elif first_sample:
+        seed = FixedKey(integer("seed", seed), 0, integer("first_sample", first_sample))
+    elif integer("first_sample", first_sample):
         raise Error("first_sample goes with a seed: give it to lipv.Generator(seed, first_sample)")
 
     torch = modules.get("torch")
     if torch is not None and isinstance(dtype, torch.dtype):
-        like = pytorch().empty(sizes, dtype, device)
-    elif device is not None:
-        like = pytorch().empty(sizes, _float_type(dtype).name, device)
-    else:
-        like = _empty(sizes, _float_type(dtype))
-    return route(NORMAL, None, None, 0, (like,), seed, like)[0]
+        return pytorch().normal(sizes, seed, dtype, device)
+    dtype = _float_type(dtype)
+    if device is not None:
+        return pytorch().normal(sizes, seed, dtype.name, device)
+    try:
+        result = numpy.empty(sizes, dtype)
+    except ValueError as error:
+        raise Error(f"shape is {sizes}: {error}") from None
+    run(NUMPY, FILL_NORMAL, None, None, 0, (result,), key_of(seed))
+    return result
 
 
 def _float_type(dtype: Any) -> Any:
@@ -74,13 +104,6 @@ def _float_type(dtype: Any) -> Any:
     except TypeError:
         pass
     raise Error(f"dtype is {dtype}, but must be float16, float32, float64 or torch.bfloat16")
-
-
-def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    try:
-        return numpy.empty(shape, dtype)
-    except ValueError as error:
-        raise Error(f"shape is {shape}: {error}") from None
 
 
 def set_num_threads(n: int) -> None:

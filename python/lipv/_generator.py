@@ -3,6 +3,7 @@
 import os
 from array import array as Words
 from collections.abc import Iterable
+from contextlib import nullcontext
 from sys import modules
 from threading import RLock
 from typing import Any, NamedTuple
@@ -16,13 +17,18 @@ NO_NOISE = False
 """In place of a generator, where None would mean the default one."""
 
 
-class Key:
-    """A lipv_generator. A call holds the lock, so that two threads never get the same draw."""
+class Key(Words):  # type: ignore[type-arg]
+    """A lipv_generator, as Key("Q", (seed, draws, first_sample))."""
 
-    __slots__ = ("lock", "words")
+    lock: "RLock | None" = None
+    """A call holds it if the key is shared, so that two threads never get the same draw."""
 
-    def __init__(self, words: Iterable[int] | bytes) -> None:
-        self.words, self.lock = Words("Q", words), RLock()
+    def draw(self) -> "FixedKey":
+        """Advances, and returns the state from before."""
+        with self.lock or nullcontext():
+            state = FixedKey(*self)
+            self[1] += 1
+        return state
 
 
 class Generator:
@@ -36,20 +42,21 @@ class Generator:
         self._start((integer("seed", seed), 0, integer("first_sample", first_sample)))
 
     def _start(self, words: Iterable[int]) -> None:
-        self._key = Key(words)
+        self._key = Key("Q", words)
+        self._key.lock = RLock()
         # The same memory, in a form that compiled code can read and advance.
-        self._state = numpy.frombuffer(self._key.words, numpy.int64)
+        self._state = numpy.frombuffer(self._key, numpy.int64)
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in vars(self).items() if name != "_state"}
-        return {**others, "_key": tuple(self._key.words)}
+        return {**others, "_key": tuple(self._key)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start(state["_key"])
 
     def __repr__(self) -> str:
-        seed, draws, first_sample = self._key.words
+        seed, draws, first_sample = self._key
         return f"<lipv.Generator of seed {seed} from sample {first_sample}, after {draws} draws>"
 
 
@@ -66,11 +73,11 @@ def key_of(generator: object) -> Key:
     if isinstance(generator, Generator):
         return generator._key
     if generator is None:
-        return Key(os.urandom(8) + bytes(16))
+        return Key("Q", os.urandom(8) + bytes(16))
     if isinstance(generator, FixedKey):
-        return Key(generator)
+        return Key("Q", generator)
     if isinstance(generator, numpy.random.Generator | numpy.random.RandomState):
-        return Key(generator.bytes(8) + bytes(16))
+        return Key("Q", generator.bytes(8) + bytes(16))
     if is_generator(generator):
         from ._torch_noise import key_from
 

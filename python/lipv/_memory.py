@@ -38,7 +38,7 @@ class Memory(Protocol):
     def adopt(self, name: str, value: Any) -> Array:
         """Any input as an array of this library whose buffer holds its meaning, or a refusal."""
 
-    def describe(self, names: Sequence[str], arrays: list[Array]) -> tuple[Hashable, ...]:
+    def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
         """Adopts `arrays` in place. Equal descriptions get equal answers from the next five."""
 
     def code(self, array: Array) -> int:

@@ -16,7 +16,7 @@ from ._abi import F64, Error
 from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain, Coefficients, from_recipe
-from ._generator import Key
+from ._generator import key_of
 from ._memory import Form
 from ._options import Options
 from ._run import run
@@ -53,7 +53,7 @@ def call_operator(
     recipe, inmost = chain.recipe if chain else "", has_channels_inmost(inputs[call.leader])
     values = () if options is None else options
     results = getattr(torch.ops.lipv, call.name)(*inputs, t, key, recipe, inmost, *values)
-    return (results,) if len(call.outputs) == 1 else results  # type: ignore[no-any-return]
+    return (results,) if len(call.outputs) == 1 else results
 
 
 def _define(name: str, schema: str, compute: Callable[..., Any], fake: Callable[..., Any]) -> None:
@@ -78,8 +78,8 @@ def _register(call: Call) -> None:
         memory = memory_on(inputs[call.samples].device)
         if key is not None and memory.on_gpu and torch.cuda.is_current_stream_capturing():
             raise refuse_replay("a CUDA graph")
-        chain, words = _chain_of(recipe) if recipe else None, key is not None and as_words(key)
-        key = Key(words) if words else None
+        chain = _chain_of(recipe) if recipe else None
+        key = None if key is None else key_of(as_words(key))
         # A compiled graph may run with gradients on, although autograd has already had its turn.
         with torch.no_grad():
             results = run(memory, call, chain, options_of(values), t, inputs, key, None, inmost)
@@ -123,7 +123,7 @@ def _code(tensor: Tensor) -> int:
 
 
 for _call in vars(_calls).values():
-    if isinstance(_call, Call):
+    if isinstance(_call, Call) and _call.name:
         _register(_call)
 
 

@@ -57,15 +57,17 @@ class Plan:
             return offset // self.template.itemsize
 
         given = [(i, name) for i, name in enumerate(call.inputs) if arrays[i] is not None]
-        self.inputs = [(index, slot(name)) for index, name in given]
+        buffers = [*given, *enumerate(call.outputs, len(call.inputs))]
+        self.slots = [(index, slot(name)) for index, name in buffers]
         self.copies = [
             (index, memory.maker(forms.of(name)))
             for index, name in given
             if not memory.fits(arrays[index], forms.of(name))
         ]
         self.generator_slot = slot("generator") if call.draws else -1
-        self.outputs = [(slot(name), memory.maker(forms.of(name))) for name in call.outputs]
-        self.first_output = forms.of(call.outputs[0])
+        self.forms = forms
+        self.makers = [memory.maker(forms.of(name)) for name in call.outputs]
+        self.checks_loss = "loss" in call.outputs and not memory.on_gpu
         self.reorders = [
             (index, memory.maker(wanted.of(name)))
             for index, name in enumerate(call.outputs)

@@ -30,18 +30,24 @@ def route(
     if type(first) is not ndarray or type(second) is not ndarray:
         torch = modules.get("torch")
         if torch and (isinstance(first, torch.Tensor) or isinstance(second, torch.Tensor)):
-            side = pytorch() if torch.compiler.is_dynamo_compiling() else _loaded_pytorch()
-            results: Sequence[Array] = side.apply(call, chain, options, t, inputs, generator, out)
+            results: Sequence[Array] = pytorch().apply(
+                call, chain, options, t, inputs, generator, out
+            )
             return results
     key = None if generator is NO_NOISE else key_of(generator)
     return run(NUMPY, call, chain, options, t, inputs, key, out)
 
 
 def pytorch() -> ModuleType:
-    # Dynamo executes an import that it traces, so this registers the operators in time.
+    """Dynamo executes an import that it traces, so this registers the operators in time."""
+    torch = modules.get("torch")
+    return _load() if torch is None or torch.compiler.is_dynamo_compiling() else _load_once()
+
+
+def _load() -> ModuleType:
     from . import _dispatch
 
     return _dispatch
 
 
-_loaded_pytorch = cache(pytorch)
+_load_once = cache(_load)

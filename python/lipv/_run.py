@@ -5,7 +5,7 @@ import struct
 from collections.abc import Hashable, Sequence
 from ctypes import c_void_p
 from sys import modules
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy
 
@@ -16,6 +16,8 @@ from ._generator import Key
 from ._memory import Array, Form, Memory, Shape
 from ._options import LossOptions, Options
 from ._plan import Plan
+
+_Plan = TypeVar("_Plan")
 
 _PLANS: dict[Hashable, Plan] = {}
 _MOST_PLANS = 4096
@@ -58,46 +60,54 @@ def run(
         t_shape, t_pointer, t = memory.times(t)
 
     try:
-        plan = _PLANS[call, options, t_shape, channels_inmost, description]
+        plan = _PLANS[(call, options, t_shape, channels_inmost, *description)]
     except (KeyError, TypeError):
         # Plans are filed under checked options alone, which cannot change as a tensor could.
         options = options and options.checked()
-        signature = call, options, t_shape, channels_inmost, description
-        plan = _PLANS.get(signature) or Plan(
-            memory, call, options, t_shape, arrays, channels_inmost
+        signature = (call, options, t_shape, channels_inmost, *description)
+        plan = _PLANS.get(signature) or remember(
+            _PLANS, signature, Plan(memory, call, options, t_shape, arrays, channels_inmost)
         )
-        if len(_PLANS) >= _MOST_PLANS:
-            _PLANS.clear()
-        _PLANS[signature] = plan
 
     for index, make in plan.copies:
         arrays[index] = memory.copy(make(), arrays[index])
-    words, address = plan.template[:], memory.address
-    for index, slot in plan.inputs:
+    if out is None:
+        for make in plan.makers:
+            arrays.append(make())
+    elif out is arrays[call.samples]:
+        arrays.append(memory.writable(out))
+    else:
+        arrays.append(output(memory, out, plan.forms.samples))
+    words, address, lock = plan.template[:], memory.address, None
+    for index, slot in plan.slots:
         words[slot] = address(arrays[index])
-    results = []
-    for slot, make in plan.outputs:
-        result = make() if out is None else output(memory, out, plan.first_output)
-        words[slot] = address(result)
-        results.append(result)
+    if key is not None:
+        words[plan.generator_slot], lock = key.buffer_info()[0], key.lock
 
-    handle = chain and chain.handle
-    if key is None:
+    handle = None if chain is None else chain.handle
+    if lock is None:
         status = call.function(handle, plan.batch, t_pointer, plan.t_count, words.tobytes())
     else:
-        words[plan.generator_slot] = key.words.buffer_info()[0]
-        with key.lock:
+        with lock:
             status = call.function(handle, plan.batch, t_pointer, plan.t_count, words.tobytes())
     if status:
         check(status)
 
+    results = arrays[len(inputs) :]
     if out is not None:
         return [fill(memory, out, results[0])]
-    if type(options) is LossOptions and call.outputs[0] == "loss" and not memory.on_gpu:
+    if plan.checks_loss and isinstance(options, LossOptions):
         _check_loss(options, results[0], arrays[1], arrays[3], inputs[3])
     for index, make in plan.reorders:
         results[index] = memory.copy(make(), results[index])
     return results
+
+
+def remember(plans: dict[Hashable, _Plan], signature: Hashable, plan: _Plan) -> _Plan:
+    if len(plans) >= _MOST_PLANS:
+        plans.clear()
+    plans[signature] = plan
+    return plan
 
 
 def output(memory: Memory, out: Array, form: Form) -> Array:
@@ -118,12 +128,10 @@ def fill(memory: Memory, out: Array, result: Array) -> Array:
 
 def _check_loss(options: LossOptions, loss: Array, x0: Array, mask: Array, given: Array) -> None:
     """Refuses values that C takes on trust. On a GPU, reading them would wait for it."""
-    if not math.prod(loss.shape):
-        return
-    is_boolean = str(getattr(given, "dtype", "")).endswith("bool")
-    if mask is not None and not is_boolean and not (least := mask.min().item()) >= 0:
-        raise Error(f"mask holds {least}, but its values must be at least 0")
-    if options.data == "pixels" and math.isnan(loss.max().item()):
+    if mask is not None and not str(getattr(given, "dtype", "")).endswith("bool"):
+        if 0 not in mask.shape and not (least := mask.min().item()) >= 0:
+            raise Error(f"mask holds {least}, but its values must be at least 0")
+    if options.data == "pixels" and _has_nan(loss):
         sizes = abs(x0 if mask is None else x0[mask != 0])
         if len(outside := sizes[sizes > LARGEST_PIXEL]):
             raise Error(
@@ -131,3 +139,11 @@ def _check_loss(options: LossOptions, loss: Array, x0: Array, mask: Array, given
                 '[-1, 1], as by x0 / 127.5 - 1. For latents, use data="continuous", or '
                 '"unchecked_pixels" for OpenAI\'s bins.'
             )
+
+
+def _has_nan(values: Array) -> bool:
+    # For a few values, a list is quicker than an array's reduction.
+    shape = values.shape
+    if len(shape) == 1 and shape[0] <= 64:
+        return math.isnan(sum(values.tolist()))
+    return 0 not in shape and math.isnan(values.max())

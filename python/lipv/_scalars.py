@@ -1,15 +1,32 @@
 """Makes the C calls that take three scalars in place of a schedule. They run on the CPU alone."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from math import prod
 from sys import modules
 
-from ._abi import F32, F64, check, library
+from ._abi import F32, F64, Error, check, library
 from ._memory import Array, Form, Memory
 from ._options import number
-from ._run import fill, output
+from ._run import fill, output, remember
 
 NAMES = "beta_t", "alpha_bar_t", "alpha_bar_prev"
+
+
+class _Plan:
+    def __init__(self, memory: Memory, v: Array, rounded: bool, inmost: bool | None) -> None:
+        if v is None:
+            raise Error("v is None, but must be an array")
+        inmost = memory.has_channels_inmost(v) if inmost is None else inmost
+        code = F64 if rounded else memory.code(v)
+        self.form = Form(tuple(v.shape), F64 if code == F64 else F32, inmost)
+        self.count, self.fits = prod(v.shape), memory.fits(v, self.form)
+        self.make = memory.maker(self.form)
+        self.make_half = None if code in (F32, F64) else memory.maker(self.form._replace(code=code))
+        exact = library.lipv_variance_f64 if code == F64 else library.lipv_variance_f32
+        self.function = library.lipv_learned_variance if rounded else exact
+
+
+_PLANS: dict[Hashable, _Plan] = {}
 
 
 def run_scalars(
@@ -23,31 +40,34 @@ def run_scalars(
     # As in `run`, Dynamo would free the buffers before C reads them.
     torch = modules.get("torch")
     if torch is not None and torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(run_scalars)(
-            memory, v, scalars, rounded, out, channels_inmost
-        )
+        arguments = memory, v, scalars, rounded, out, channels_inmost
+        return torch.compiler.disable(run_scalars)(*arguments)
 
-    v = memory.adopt("v", v)
-    if channels_inmost is None:
-        channels_inmost = memory.has_channels_inmost(v)
-    code = F64 if rounded else memory.code(v)
-    form = Form(tuple(v.shape), F64 if code == F64 else F32, channels_inmost)
-    result = memory.maker(form)() if out is None else output(memory, out, form)
-    source = v if memory.fits(v, form) else memory.copy(memory.maker(form)(), v)
+    beta_t, a, p = scalars
+    if not (isinstance(beta_t, float) and isinstance(a, float) and isinstance(p, float)):
+        beta_t, a, p = map(number, NAMES, scalars)
+    arrays = [v]
+    signature = memory.describe(("v",), arrays)[0], memory, rounded, channels_inmost
+    (v,) = arrays
+    plan = _PLANS.get(signature) or remember(
+        _PLANS, signature, _Plan(memory, v, rounded, channels_inmost)
+    )
+
+    source = v if plan.fits else memory.copy(plan.make(), v)
+    if out is None:
+        result = plan.make() if plan.fits else source
+    else:
+        result = memory.writable(out) if out is source else output(memory, out, plan.form)
     target = result
     if memory.on_gpu:
         source = target = source.cpu()
+    if status := plan.function(
+        memory.address(source), plan.count, beta_t, a, p, memory.address(target)
+    ):
+        check(status)
 
-    function = library.lipv_variance_f64 if code == F64 else library.lipv_variance_f32
-    status = (library.lipv_learned_variance if rounded else function)(
-        memory.address(source),
-        math.prod(form.shape),
-        *map(number, NAMES, scalars),
-        memory.address(target),
-    )
-    check(status)
     if out is not None:
         return fill(memory, out, target)
-    if code != form.code:
-        result = memory.maker(Form(form.shape, code, channels_inmost))()
+    if plan.make_half:
+        result = plan.make_half()
     return result if result is target else memory.copy(result, target)

@@ -17,6 +17,9 @@ from ._memory import Array, Form, Times
 TYPES = {F32: torch.float32, F64: torch.float64, F16: torch.float16, BF16: torch.bfloat16}
 CODES = {dtype: code for code, dtype in TYPES.items()}
 
+# No tensor has this many bytes, so a higher address is not an offset from NULL.
+_LARGEST_OFFSET = 2**44
+
 
 def _openmp_team() -> int | None:
     """GOMP_parallel of the runtime that PyTorch is linked to, whose threads are awake."""
@@ -48,7 +51,7 @@ def memory_format(form: Form) -> torch.memory_format:
 
 
 def refuse_tangent(name: str, tensor: Tensor) -> None:
-    if unpack_dual(tensor).tangent is not None:
+    if unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
         raise Error(f"{name} has a forward-mode gradient, but lipv has only the backward mode")
 
 
@@ -116,28 +119,31 @@ class TensorMemory:
             raise Error(f"{name} is on {value.device}, but the call's tensors are on {self.device}")
         return _with_buffer(name, value)
 
-    def describe(self, names: Sequence[str], arrays: list[Array]) -> tuple[Hashable, ...]:
+    def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
         description: list[Hashable] = []
         for tensor in arrays:
             if tensor is None:
                 description.append(None)
                 continue
+            # This only skips `adopt` for a tensor that would pass it.
             try:
                 is_plain = (
                     type(tensor) is Tensor
                     and (dtype := tensor.dtype) in CODES
-                    and tensor.data_ptr() != tensor.storage_offset() * dtype.itemsize
-                    and tensor.device == self.device
-                    and not tensor.is_nested
+                    and (tensor.data_ptr() > _LARGEST_OFFSET or not _lacks_storage(tensor))
+                    and (tensor.device == self.device if self.on_gpu else tensor.is_cpu)
                 )
+                shape = tensor.shape if is_plain else None
             except RuntimeError:
-                is_plain = False
-            if not is_plain:
+                shape = None
+            if shape is None:
                 index = len(description)
                 tensor = arrays[index] = self.adopt(names[index], tensor)
-                dtype = tensor.dtype
-            description.append((tensor.shape, tensor.stride(), dtype, tensor.is_neg()))
-        return (self, self._stream_or_threads(), *description)
+                shape, dtype = tensor.shape, tensor.dtype
+            order = tensor.is_contiguous() or tensor.stride()
+            description.append((shape, dtype, order, tensor.is_neg()))
+        description.append((self, self._stream_or_threads()))
+        return description
 
     def code(self, array: Array) -> int:
         return CODES.get(array.dtype, F64)

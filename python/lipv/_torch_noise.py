@@ -7,30 +7,46 @@ from torch import Tensor
 
 from ._abi import Error
 from ._generator import FixedKey, Generator, Key, key_of
+from ._tensors import TensorMemory
 
 _SEEDS = 2**62
-_OFFSETS = Lock()
+_DRAWING = Lock()
+
+# Drawing into a tensor that exists, and reading its memory, takes a third of the time of randint.
+_seed = Key("Q", [0])
+with torch.inference_mode(False):
+    _seed_tensor = torch.frombuffer(_seed, dtype=torch.int64)
 
 
 def key_from(generator: torch.Generator | None) -> Key:
     """None is the CPU's global generator."""
-    if generator is None or generator.device.type != "cuda":
-        device = generator.device if generator else "cpu"
-        return Key((int(torch.randint(_SEEDS, (), generator=generator, device=device)), 0, 0))
-    # Drawing a number would wait for the GPU, but the generator's place is known on the host.
-    with _OFFSETS:
-        offset = generator.get_offset()
-        generator.set_offset(offset + 4)
-    # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
-    return Key((generator.initial_seed(), offset | 2**63, 0))
+    with _DRAWING:
+        if generator is None:
+            _seed_tensor.random_()
+        elif generator.device.type == "cpu":
+            _seed_tensor.random_(generator=generator)
+        else:
+            # Drawing a number would wait for the GPU, but the host knows the generator's place.
+            offset = generator.get_offset()
+            generator.set_offset(offset + 4)
+            # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
+            return Key("Q", (generator.initial_seed(), offset | 2**63, 0))
+        return Key("Q", (_seed[0] % _SEEDS, 0, 0))
 
 
-def eager_key(generator: object, device: torch.device) -> Key:
-    if isinstance(generator, Generator):
-        return generator._key
+def eager_key(generator: object, memory: TensorMemory) -> Key:
     if generator is not None:
         return key_of(generator)
-    return key_from(torch.cuda.default_generators[device.index] if device.type == "cuda" else None)
+    return key_from(torch.cuda.default_generators[memory.device.index] if memory.on_gpu else None)
+
+
+def is_captured(generator: object, device: torch.device) -> bool:
+    """Whether a CUDA graph is being captured that needs `gpu_noise` in place of a key."""
+    if isinstance(generator, FixedKey) or not torch.cuda.is_current_stream_capturing():
+        return False
+    if not draws_on_gpu(generator, device):
+        raise refuse_replay("a CUDA graph")
+    return True
 
 
 def draws_on_gpu(generator: object, device: torch.device) -> bool:
@@ -78,13 +94,9 @@ def traced_key(generator: object, is_recorded: bool) -> Tensor:
         key = state.clone()
         state[1:2].add_(1)
         return key
-    drawn: Tensor = torch.compiler.disable(_draw)(generator)
+    drawn: Tensor = torch.compiler.disable(_draw)(generator)  # type: ignore[no-untyped-call]
     return drawn
 
 
 def _draw(generator: object) -> Tensor:
-    key = key_of(generator)
-    with key.lock:
-        words = tuple(key.words)
-        key.words[1] += 1
-    return as_tensor(words)
+    return as_tensor(key_of(generator).draw())

@@ -63,6 +63,7 @@ class Recorder(TorchDispatchMode):
         return operator(*arguments, **options or {})
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
 def test_every_operator_passes_opcheck(device):
     tensors, t = inputs(device, torch.float64), torch.tensor(T, device=device)
     tensors[1] = tensors[1].contiguous(memory_format=torch.channels_last)
