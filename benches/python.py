@@ -1,280 +1,206 @@
-"""Times the Python package beside NumPy, JAX, torch.compile and diffusers.
+"""Times the Python package beside torch.compile, JAX, NumPy and diffusers.
 
-Usage: python.py [cuda]. The peers get fused, compiled code with their tables on the device.
+Usage: python.py [SECTION ...]. With none, it runs every section but `cuda`.
+
+On the CPU each call is timed alone, straight after the small PyTorch layer that makes its input,
+since that is where programs make it. Types are f32 unless a row says otherwise.
 """
 
 import math
 import os
-import statistics
 import sys
-import time
-from collections.abc import Callable
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Compiling in other processes would take the cores from the calls that are being timed.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 import jax
-import jax.numpy as jnp
 import lipv
-import lipv.torch
 import numpy
+import peers
 import torch
+from peers import SCHEDULE, STEP_T, Case
+from python_cuda import cuda
+from timing import Job, Row, after, back_to_back, heading
 
-DEVICE = sys.argv[1] if len(sys.argv) > 1 else "cpu"
-SHAPES = [(1, 4, 32, 32), (4, 3, 128, 128), (16, 3, 256, 256)]
-SCHEDULE = lipv.Schedule.linear(1000)
-TABLE = numpy.array([SCHEDULE.at(t) for t in range(1000)], numpy.float32)
-Job = Callable[[], Any]
-
-
-def microseconds(job: Job) -> float:
-    """The median of 7 rounds. On a GPU, a round queues its calls and then waits for them."""
-
-    def run(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            result = job()
-            if DEVICE == "cpu" and getattr(job, "is_jax", False):
-                jax.block_until_ready(result)
-        if DEVICE == "cuda":
-            jax.block_until_ready(result) if getattr(
-                job, "is_jax", False
-            ) else torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
-
-    # The last library's threads spin for a while before they sleep.
-    time.sleep(0.25)
-    run(3)
-    calls = max(3, int(0.02 / run(5)))
-    return statistics.median(run(calls) for _ in range(7)) * 1e6
+SMALL, MIDDLE, LARGE = (1, 4, 32, 32), (4, 3, 128, 128), (16, 3, 256, 256)
+SHAPES = SMALL, (32, 4, 32, 32), MIDDLE, LARGE
+TOKENS = 2048, 16
+ODD_SHAPES = (7, 3, 37, 101), (3, 5, 211, 67)
 
 
-def in_jax(job: Job) -> Job:
-    job.is_jax = True  # type: ignore[attr-defined]
-    return job
+def is_large(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) >= 100_000
 
 
-def report(label: str, shape: tuple[int, ...], ours: Job, target: str, **peers: Job) -> None:
-    own, times = microseconds(ours), {name: microseconds(job) for name, job in peers.items()}
-    fastest = min(time for name, time in times.items() if name != "copy")
-    others = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
-    size = "x".join(map(str, shape))
-    print(
-        f"{label:28} {size:14} {own:9.1f} {fastest / own:6.1f}x {target:>6}   {others}", flush=True
+def given(shapes: Any = SHAPES) -> None:
+    for shape in shapes:
+        case = Case(shape)
+        jobs = {"lipv": case.given, "torch.compile": case.torch_steps()[0], "copy": case.copy(5)}
+        jobs["JAX"] = case.jax_steps()[0]
+        row = Row("step, given noise", shape, after(case.network, jobs))
+        row.faster_than("torch.compile", target="1.3x, or" if is_large(shape) else "")
+        row.time_over("copy", target="1.15x" if is_large(shape) else "")
+        row.faster_than("JAX")
+
+
+def generated() -> None:
+    for shape in SHAPES:
+        case = Case(shape)
+        _, fused, drawn = case.torch_steps()
+        others = {"torch.compile": fused, "randn, then compiled": drawn}
+        times = after(case.network, {"lipv": case.generated, **others})
+        times |= back_to_back(case.network(), {"lipv back to back": case.generated})
+        row = Row("step, generated noise", shape, times)
+        row.faster_than(*others)
+        row.time_over("lipv back to back", target="1.2x")
+
+
+def continuous(shapes: Any = (*SHAPES, TOKENS)) -> None:
+    for shape in shapes:
+        case = Case(shape)
+        jobs = {
+            "lipv": case.trained("continuous"),
+            "torch.compile": case.torch_trained("continuous"),
+        }
+        jobs["JAX"] = case.jax_trained("continuous")
+        row = Row("loss and backward, continuous", shape, after(case.network_for_training, jobs))
+        row.faster_than("torch.compile", target="2x" if is_large(shape) else "1.2x")
+        row.faster_than("JAX")
+
+
+def pixels() -> None:
+    for shape, is_lowest in (SMALL, False), (MIDDLE, False), (LARGE, False), (MIDDLE, True):
+        case = Case(shape)
+        if is_lowest:
+            case.t.zero_()
+        others = {"torch.compile": case.torch_trained("pixels"), "JAX": case.jax_trained("pixels")}
+        times = after(case.network_for_training, {"lipv": case.trained("pixels"), **others})
+        label = "  with every sample at t = 0" if is_lowest else "loss and backward, pixels"
+        Row(label, shape, times).faster_than(*others)
+
+
+def channels_last() -> None:
+    for shape in SHAPES[1:]:
+        cases = Case(shape, memory_format=torch.channels_last), Case(shape)
+        for label, target, job, network in [
+            ("step, given", "1.3x", lambda case: case.given, Case.network),
+            ("step, generated", "2x", lambda case: case.generated, Case.network),
+            ("loss", "1.3x", lambda case: case.trained("continuous"), Case.network_for_training),
+        ]:
+            jobs = dict(zip(("lipv", "lipv, plain format"), map(job, cases), strict=True))
+            networks = {name: network.__get__(case) for name, case in zip(jobs, cases, strict=True)}
+            row = Row(f"channels-last {label}", shape, after(networks, jobs))
+            row.time_over("lipv, plain format", target=target)
+
+
+def odd() -> None:
+    given(ODD_SHAPES)
+    continuous(ODD_SHAPES)
+
+
+def variance_jobs(xp: Any) -> tuple[Job, Job, Job]:
+    """lipv's call, its rounded call, and one `exp` with the coefficients worked out beforehand."""
+    at = SCHEDULE.at(STEP_T)
+    beta, alpha_bar, alpha_bar_prev = at.beta, at.alpha_bar, at.alpha_bar_prev
+    a, b = at.gap / 2, at.min_log_variance + at.gap / 2
+    return (
+        lambda v: lipv.variance(v, beta, alpha_bar, alpha_bar_prev),
+        lambda v: lipv.learned_variance(v, beta, alpha_bar, alpha_bar_prev),
+        lambda v: xp.exp(a * v + b),
     )
 
 
-def columns(table: Any, t: Any) -> Any:
-    return [table[t, column].reshape(-1, 1, 1, 1) for column in range(TABLE.shape[1])]
+def network_of(size: int, dtype: torch.dtype) -> Any:
+    """Gives a vector of this many elements."""
+    case = Case((1, 2, size // 16, 4))
+    layer, x = case.layer.to(dtype), case.x.to(dtype)
+    return lambda: layer(x).flatten()
 
 
-def peer_step(xp: Any, table: Any, output: Any, x: Any, t: Any, noise: Any) -> Any:
-    _, alpha_bar, _, _, mean_x0, mean_x, low, gap = columns(table, t)
-    epsilon, v = output[:, : x.shape[1]], output[:, x.shape[1] :]
-    x0 = (x - xp.sqrt(1 - alpha_bar) * epsilon) * (1 / xp.sqrt(alpha_bar))
-    deviation = xp.exp(0.5 * (low + (v + 1) / 2 * gap)) * (t > 0).reshape(-1, 1, 1, 1)
-    return mean_x0 * x0 + mean_x * x + deviation * noise
-
-
-def peer_loss(xp: Any, stop: Any, table: Any, output: Any, x0: Any, noise: Any, t: Any) -> Any:
-    _, alpha_bar, _, _, mean_x0, _, low, gap = columns(table, t)
-    epsilon, v = output[:, : x0.shape[1]], output[:, x0.shape[1] :]
-    error = xp.sqrt((1 - alpha_bar) / alpha_bar) * (noise - stop(epsilon))
-    u = (v + 1) / 2 * gap
-    scale = xp.exp(-0.5 * (low + u))
-    kl = 0.5 * (u - 1 + xp.exp(-u) + (mean_x0 * error * scale) ** 2)
-
-    def cdf(z: Any) -> Any:
-        return 0.5 * (1 + xp.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z**3)))
-
-    top = xp.where(x0 > 0.999, 1.0, cdf((1 / 255 - error) * scale))
-    bottom = xp.where(x0 < -0.999, 0.0, cdf((-1 / 255 - error) * scale))
-    nll = -xp.log(xp.clip(top - bottom, 1e-12, None))
-    vb = xp.where((t == 0).reshape(-1, 1, 1, 1), nll, kl) / math.log(2)
-    return ((epsilon - noise) ** 2 + vb).mean((1, 2, 3)).sum()
-
-
-def copy_of(elements: int) -> Job:
-    """Moves as many bytes as a job that reads and writes this many floats in all."""
-    source, target = (torch.ones(elements // 2, device=DEVICE) for _ in range(2))
-    return lambda: target.copy_(source)
-
-
-class Tensors:
-    """The same inputs for each library. lipv takes NumPy's on the CPU, and PyTorch's on a GPU."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        doubled = (shape[0], 2 * shape[1], *shape[2:])
-        arrays = [lipv.normal(size, seed) for seed, size in enumerate([doubled, shape, shape])]
-        arrays[0] *= 0.5
-        arrays += [numpy.linspace(150, 850, shape[0]).astype(numpy.int64), TABLE]
-        self.torch = [torch.from_numpy(array).to(DEVICE) for array in arrays]
-        self.jax = [jnp.asarray(array) for array in arrays]
-        self.ours = arrays if DEVICE == "cpu" else self.torch
-        torch._dynamo.reset()
-
-
-def steps(shape: tuple[int, ...]) -> None:
-    tensors, size = Tensors(shape), math.prod(shape)
-    output, x, noise, t, _ = tensors.ours
-    key = jax.random.key(0)
-    jax_given = jax.jit(lambda o, x, z, t, table: peer_step(jnp, table, o, x, t, z))
-    jax_own = jax.jit(
-        lambda k, o, x, _, t, table: jax_given(o, x, jax.random.normal(k, shape), t, table)
-    )
-    given = torch.compile(lambda o, x, z, t, table: peer_step(torch, table, o, x, t, z))
-    own = torch.compile(
-        lambda o, x, _, t, table: peer_step(torch, table, o, x, t, torch.randn_like(x))
-    )
-    expected = SCHEDULE.step(output, x, t, noise=noise)
-    numpy.testing.assert_allclose(
-        jax_given(*tensors.jax), torch.as_tensor(expected).cpu(), atol=1e-3
-    )
-
-    report(
-        "step, given noise",
-        shape,
-        lambda: SCHEDULE.step(output, x, 500, noise=noise),
-        "2x",
-        jax=in_jax(lambda: jax_given(*tensors.jax)),
-        compile=lambda: given(*tensors.torch),
-        copy=copy_of(5 * size),
-    )
-    report(
-        "step, own noise",
-        shape,
-        lambda: SCHEDULE.step(output, x, 500, seed=1),
-        "4x" if DEVICE == "cpu" else "2x",
-        jax=in_jax(lambda: jax_own(key, *tensors.jax)),
-        compile=lambda: own(*tensors.torch),
-        copy=copy_of(4 * size),
-    )
-
-
-def losses(shape: tuple[int, ...]) -> None:
-    tensors = Tensors(shape)
-    output, x0, noise, t, _ = tensors.ours
-    jax_loss = jax.jit(
-        jax.value_and_grad(
-            lambda o, x, z, t, table: peer_loss(jnp, jax.lax.stop_gradient, table, o, x, z, t)
-        )
-    )
-    compiled = torch.compile(
-        lambda o, x, z, t, table: peer_loss(torch, torch.detach, table, o, x, z, t)
-    )
-    leaf, *rest = tensors.torch
-    leaf = leaf.clone().requires_grad_()
-    expected = torch.as_tensor(SCHEDULE.loss(output, x0, noise, t, data="pixels").grad).cpu()
-    numpy.testing.assert_allclose(
-        jax_loss(*tensors.jax)[1], expected, atol=1e-3 * float(expected.abs().max())
-    )
-
-    peers = {
-        "jax": in_jax(lambda: jax_loss(*tensors.jax)),
-        "compile": lambda: torch.autograd.grad(compiled(leaf, *rest), leaf),
+def small() -> None:
+    """Calls on NumPy arrays that are too small for their arithmetic to matter."""
+    full, _, one_exp = variance_jobs(numpy)
+    vector, case = network_of(16, torch.float64), Case((1, 4, 2, 2))
+    x, noise, t = case.x.numpy(), case.noise.numpy(), case.one_t.numpy()
+    steps = {
+        "lipv": lambda output: SCHEDULE.step(output, x, STEP_T, noise=noise),
+        "NumPy": lambda output: peers.step(numpy, output, x, noise, t, peers.TABLE),
     }
-    target = "6x" if DEVICE == "cpu" else "2.5x" if shape[0] > 16 else "2x"
-    report(
-        "loss and gradient",
-        shape,
-        lambda: SCHEDULE.loss(output, x0, noise, t, data="pixels"),
-        target,
-        **peers,
-        copy=copy_of(6 * math.prod(shape)),
-    )
-    report(
-        "  all at the first step",
-        shape,
-        lambda: SCHEDULE.loss(output, x0, noise, 0, data="pixels"),
-        "1x",
-        **peers,
-    )
-    report(
-        "  through autograd",
-        shape,
-        lambda: torch.autograd.grad(
-            lipv.torch.loss(SCHEDULE, leaf, *rest[:3], data="pixels").sum(), leaf
-        ),
-        "",
-        compile=peers["compile"],
-    )
+    variances = {"lipv": full, "NumPy's one exp": one_exp}
+
+    times = after(lambda: vector().numpy(), variances)
+    Row("variance on an array, f64", (16,), times).time_over("NumPy's one exp", target="1.5x")
+    times = back_to_back(vector().numpy(), variances)
+    Row("  back to back", (16,), times).time_over("NumPy's one exp", target="1.5x")
+    times = after(lambda: case.network().numpy(), steps)
+    Row("step on arrays", x.shape, times).faster_than("NumPy")
+    times = back_to_back(case.network().numpy(), steps)
+    Row("  back to back", x.shape, times).faster_than("NumPy", target="3.6 us on Zen 5")
 
 
-def variances(size: int, dtype: Any) -> None:
-    v, (beta, alpha_bar, previous, beta_tilde) = lipv.normal(size, 0, dtype), SCHEDULE.at(500)[:4]
-
-    def plain() -> Any:
-        f = (v + 1) / 2
-        return numpy.exp(f * math.log(beta) + (1 - f) * math.log(beta_tilde))
-
-    target = "5x" if size == 196608 else ""
-    report(
-        f"variance, {v.dtype}",
-        v.shape,
-        lambda: lipv.variance(v, beta, alpha_bar, previous),
-        target,
-        numpy=plain,
-        copy=v.copy,
-    )
-    if dtype == numpy.float64:
-        report(
-            "learned_variance",
-            v.shape,
-            lambda: lipv.learned_variance(v, beta, alpha_bar, previous),
-            target,
-            numpy=lambda: plain().round(6),
-        )
+def variance() -> None:
+    full, rounded, one_exp = variance_jobs(numpy)
+    for size in map(math.prod, (SMALL, MIDDLE, LARGE)):
+        for label, dtype, job, peer in [
+            ("variance on an array, f32", torch.float32, full, one_exp),
+            ("variance on an array, f64", torch.float64, full, one_exp),
+            ("learned_variance, f64", torch.float64, rounded, lambda v: one_exp(v).round(6)),
+        ]:
+            vector = network_of(size, dtype)
+            jobs = {"lipv": job, "NumPy's one exp": peer, "copy": numpy.ndarray.copy}
+            row = Row(label, (size,), after(lambda vector=vector: vector().numpy(), jobs))
+            row.faster_than("NumPy's one exp")
+            row.time_over("copy")
+        vector, fused = network_of(size, torch.float32), peers.compiled(variance_jobs(torch)[2])
+        jobs = {"lipv": full, "torch.compile": fused, "copy": torch.clone}
+        row = Row("variance on a tensor, f32", (size,), after(vector, jobs))
+        row.faster_than("torch.compile")
+        row.time_over("copy")
 
 
-def beside_diffusers(shape: tuple[int, ...]) -> None:
-    import diffusers
+def diffusers() -> None:
+    from diffusers import DDPMScheduler as Original
     from lipv.diffusers import DDPMScheduler
 
-    output, x = Tensors(shape).torch[:2]
-    generator = torch.Generator(DEVICE)
-
-    def step_of(kind: Any, **options: Any) -> Job:
-        scheduler = kind(variance_type="learned_range", sample_max_value=1.5, **options)
+    def step_of(kind: Any, x: torch.Tensor, thresholding: bool) -> Job:
+        scheduler = kind(
+            variance_type="learned_range", thresholding=thresholding, sample_max_value=1.5
+        )
         scheduler.set_timesteps(100)
-        t = scheduler.timesteps[50]
-        return lambda: scheduler.step(output, t, x, generator=generator)
+        t, generator = scheduler.timesteps[50], torch.Generator()
+        return lambda output: scheduler.step(output, t, x, generator)
 
-    theirs, thresholded = (
-        step_of(diffusers.DDPMScheduler),
-        step_of(diffusers.DDPMScheduler, thresholding=True),
-    )
-    report(
-        "step on tensors, own noise",
-        shape,
-        lambda: SCHEDULE.step(output, x, 500, seed=1, clip=1),
-        "10x",
-        diffusers=theirs,
-    )
-    report(
-        "  thresholded",
-        shape,
-        lambda: SCHEDULE.step(output, x, 500, seed=1, threshold=(0.995, 1.5)),
-        "5x",
-        diffusers=thresholded,
-    )
-    report("drop-in scheduler", shape, step_of(DDPMScheduler), "2x", diffusers=theirs)
-    report(
-        "  thresholded", shape, step_of(DDPMScheduler, thresholding=True), "", diffusers=thresholded
-    )
+    for shape in SMALL, MIDDLE, LARGE:
+        case = Case(shape)
+        for suffix, limit in ("", {"clip": 1}), (", thresholded", {"threshold": (0.995, 1.5)}):
+            options = {"generator": case.generator, **limit}
+            jobs = {
+                "lipv": step_of(DDPMScheduler, case.x, "threshold" in limit),
+                "direct": lambda y, x=case.x, o=options: SCHEDULE.step(y, x, STEP_T, **o),
+                "diffusers": step_of(Original, case.x, "threshold" in limit),
+            }
+            times = after(case.network, jobs)
+            Row(f"drop-in scheduler{suffix}", shape, times).faster_than("diffusers", target="1x")
+            Row(f"Schedule.step{suffix}", shape, times, "direct").faster_than("diffusers")
 
 
-def main() -> None:
-    where = torch.cuda.get_device_name() if DEVICE == "cuda" else f"{lipv.num_threads()} threads"
-    print(f"{where}; NumPy {numpy.__version__}, JAX {jax.__version__}, PyTorch {torch.__version__}")
-    print(f"{'job':28} {'shape':14} {'lipv, us':>9} {'ratio':>7} target   peers, us")
-    shapes = SHAPES + [(7, 3, 37, 101)] if DEVICE == "cpu" else SHAPES[:2] + [(256, 3, 256, 256)]
-    for job in (steps, losses, beside_diffusers) if DEVICE == "cpu" else (steps, losses):
-        for shape in shapes:
-            job(shape)
-    for size in (16, 4096, 196608, 32_000_000) if DEVICE == "cpu" else ():
-        variances(size, numpy.float32)
-        variances(size, numpy.float64)
+CPU_SECTIONS = given, generated, continuous, pixels, channels_last, odd, small, variance, diffusers
+SECTIONS = {section.__name__.replace("_", "-"): section for section in (*CPU_SECTIONS, cuda)}
+
+
+def main(names: list[str]) -> None:
+    if unknown := [name for name in names if name not in SECTIONS]:
+        sys.exit(f"there is no section called {unknown[0]}: choose from {', '.join(SECTIONS)}")
+    print(
+        f"lipv {lipv.__version__} with {lipv.num_threads()} threads, PyTorch {torch.__version__} "
+        f"with {torch.get_num_threads()}, NumPy {numpy.__version__}, JAX {jax.__version__}"
+    )
+    heading()
+    for section in [SECTIONS[name] for name in names] or CPU_SECTIONS:
+        section()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

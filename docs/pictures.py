@@ -29,15 +29,26 @@ def training() -> None:
     figure.savefig(DOCS / "training.png", dpi=90)
 
 
+def python_rows(table: str) -> list[tuple[str, str, float]]:
+    """Each charted job of benches/python.py at 196,608 elements, beside its fastest peer."""
+    jobs = r"step, \w+ noise|loss and backward, \w+|variance on a tensor|drop-in scheduler"
+    first = rf"^({jobs})(?:, f32)? +(?:4x3x128x128|196608) +[\d.]+ +(.*(?:\n {{40}}.*)*)"
+    rows = []
+    for job, comparisons in re.findall(first, table, re.MULTILINE):
+        speeds = re.findall(r"(\S.*?) +[\d.]+ +([\d.]+)x speed", comparisons)
+        peer, ratio = min(speeds, key=lambda speed: float(speed[1]))
+        rows.append((job, peer, float(ratio)))
+    return rows
+
+
 def speed() -> None:
     bars = {}
     pattern = r"^1000, 0.5 +(\w+) +196608 .*\| +([\d.]+)x"
     for call, ratio in re.findall(pattern, (BUILD / "variance.txt").read_text(), re.MULTILINE):
         bars[f"variance, {call} (C, one thread)"] = float(ratio)
-    pattern = r"^(step, \w+ noise|loss and gradient|drop-in scheduler) +4x3x128x128 +\S+ +([\d.]+)x"
-    for job, ratio in re.findall(pattern, (BUILD / "python.txt").read_text(), re.MULTILINE):
-        bars[f"{job} (Python)"] = float(ratio)
-    figure, axes = plt.subplots(figsize=(8, 3.2))
+    for job, peer, ratio in python_rows((BUILD / "python.txt").read_text()):
+        bars[f"{job} (over {peer})"] = ratio
+    figure, axes = plt.subplots(figsize=(9, 3.8))
     axes.bar_label(axes.barh(list(bars), list(bars.values())), fmt=" %.1fx")
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
