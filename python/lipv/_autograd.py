@@ -12,6 +12,7 @@ from . import _gradients
 from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain
+from ._early_gradient import EarlyGradient, early_gradient_for
 from ._generator import FixedKey, Key
 from ._options import Options
 from ._run import run
@@ -30,10 +31,14 @@ class _Request(NamedTuple):
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, request: _Request, *inputs: Tensor | None) -> Any:
+    def forward(ctx: Any, request: _Request, *inputs: Any) -> Any:
         _, memory, call, chain, options, t, key = ctx.request = request
-        if key is None:
-            ctx.key, results = None, run(memory, call, chain, options, t, inputs)
+        ctx.key = None
+        early = ctx.early = early_gradient_for(memory, call, ctx.needs_input_grad[1:])
+        if early is not None:
+            results = early.forward(memory, call, chain, options, t, inputs)
+        elif key is None:
+            results = run(memory, call, chain, options, t, inputs)
         else:
             with key.lock or nullcontext():
                 ctx.key = FixedKey(*key)
@@ -45,13 +50,14 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        apply, _, call, chain, options, t, _ = ctx.request
         saved_t, *inputs = ctx.saved_tensors
-
-        t, needed = t if saved_t is None else saved_t, ctx.needs_input_grad[1:]
-        saved = _gradients.Saved(
-            partial(apply, chain), call, chain, options, t, inputs, ctx.key, needed
-        )
+        early: EarlyGradient | None = ctx.early
+        if early is not None and (grad := early.take(grads)) is not None:
+            return None, grad, None, None, None
+        apply, _, call, chain, options, t, _ = ctx.request
+        again, t = partial(apply, chain), t if saved_t is None else saved_t
+        needed = ctx.needs_input_grad[1:]
+        saved = _gradients.Saved(again, call, chain, options, t, inputs, ctx.key, needed)
         return None, *_gradients.backward(saved, grads)
 
 
@@ -67,12 +73,19 @@ def run_with_autograd(
 ) -> Sequence[Tensor]:
     """`run`, recorded by autograd. The backward pass makes its own calls through `apply`."""
     tensors = [*inputs]
-    memory.describe(call.inputs, tensors)
+    for index, value in enumerate(inputs):
+        if value is not None and type(value) is not Tensor:
+            tensors[index] = memory.adopt(call.inputs[index], value)
     options = options and options.checked()
     _gradients.check_differentiable(call, options, tensors)
     if type(t) is not int and not isinstance(t, Tensor):
         # The caller may change an array before the backward pass.
         t = torch.from_numpy(whole_numbers("t", t).copy())
     request = _Request(apply, memory, call, chain, options, t, key)
-    results: Sequence[Tensor] = _Function.apply(request, *tensors)
+    try:
+        results: Sequence[Tensor] = _Function.apply(request, *tensors)
+    except RuntimeError:
+        # torch.func objects before `run` can. This names the tensor that is at fault.
+        memory.describe(call.inputs, tensors)
+        raise
     return results

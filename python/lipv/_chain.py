@@ -26,8 +26,9 @@ class Coefficients(NamedTuple):
     gap: float | Array
 
 
-_ROW: Any = numpy.dtype(_abi.lipv_coefficients)
-_read_row = attrgetter(*Coefficients._fields)
+_FIELDS = len(Coefficients._fields)
+_STEP_SIZE = sizeof(_abi.lipv_coefficients)
+_read_step = attrgetter(*Coefficients._fields)
 
 
 class _Handle(c_void_p):
@@ -87,20 +88,15 @@ class Chain:
         return _timesteps(self.handle)
 
     def at(self, t: int) -> Coefficients:
-        step = _abi.lipv_coefficients(sizeof(_abi.lipv_coefficients))
+        step = _abi.lipv_coefficients(_STEP_SIZE)
         check(library.lipv_schedule_at(self.handle, t, byref(step)))
-        return Coefficients._make(_read_row(step))
+        return Coefficients._make(_read_step(step))
 
     def table(self, timesteps: NDArray[numpy.int64]) -> NDArray[numpy.float64]:
         """The coefficients of many steps, stacked along a new first axis."""
         distinct, places = numpy.unique(timesteps.ravel(), return_inverse=True)
-        steps = (_abi.lipv_coefficients * len(distinct))()
-        for step, t in zip(steps, distinct.tolist(), strict=True):
-            step.struct_size = sizeof(step)
-            check(library.lipv_schedule_at(self.handle, t, byref(step)))
-        rows = numpy.frombuffer(memoryview(steps), _ROW)
-        columns = [rows[name][places].reshape(timesteps.shape) for name in Coefficients._fields]
-        return numpy.stack(columns)
+        rows = numpy.fromiter(map(self.at, distinct.tolist()), (numpy.float64, _FIELDS))
+        return rows.T.take(places, 1).reshape(_FIELDS, *timesteps.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_recipe, (self.recipe,)

@@ -17,7 +17,7 @@ from ._arrays import whole_numbers
 from ._autograd import run_with_autograd
 from ._calls import FILL_NORMAL, NORMAL, Call
 from ._chain import Chain
-from ._generator import NO_NOISE
+from ._generator import NO_NOISE, key_of
 from ._memory import Array, Shape
 from ._operators import table
 from ._options import Options
@@ -70,7 +70,7 @@ def apply(
     out: Tensor | None,
 ) -> Sequence[Tensor]:
     samples = inputs[call.samples]
-    device = (samples if isinstance(samples, Tensor) else inputs[not call.samples]).device
+    device = (samples if isinstance(samples, Tensor) else inputs[1 - call.samples]).device
     if _is_traced(inputs):
         return _traced.apply(device, call, chain, options, t, inputs, generator, out)
     has_wrapper, needs_grad = _survey(call.inputs, inputs, out)
@@ -79,16 +79,18 @@ def apply(
         results: Sequence[Tensor] = _ask_wrappers(call.inputs, inputs, operate)
         return results
 
-    memory, key = memory_on(device), None
+    memory = memory_on(device)
     if generator is not NO_NOISE:
         if memory.on_gpu and noise.is_captured(generator, device):
             inputs, place = [*inputs], call.inputs.index("noise")
             inputs[place] = noise.gpu_noise(generator, memory.adopt("x", samples))
-        else:
-            key = noise.eager_key(generator, memory)
+            generator = NO_NOISE
+        elif generator is None:
+            generator = noise.global_key(memory)
     if needs_grad and chain is not None:
+        key = None if generator is NO_NOISE else key_of(generator)
         return run_with_autograd(_apply_in_backward, memory, call, chain, options, t, inputs, key)
-    return run(memory, call, chain, options, t, inputs, key, out)
+    return run(memory, call, chain, options, t, inputs, generator, out)
 
 
 def _apply_in_backward(
@@ -140,7 +142,7 @@ def normal(shape: Shape, generator: Any, dtype: Any, device: Any) -> Tensor:
     memory = memory_on(device)
     if memory.on_gpu and noise.is_captured(generator, device):
         return result.copy_(noise.gpu_noise(generator, result))
-    run(memory, FILL_NORMAL, None, None, 0, inputs, noise.eager_key(generator, memory))
+    run(memory, FILL_NORMAL, None, None, 0, inputs, generator)
     return result
 
 

@@ -10,7 +10,7 @@ from numpy import ndarray
 from ._abi import F32, F64, Error, check, library
 from ._arrays import CODES, NUMPY, TYPES, as_given
 from ._calls import FILL_NORMAL
-from ._generator import FixedKey, is_generator, key_of
+from ._generator import FixedKey, is_generator
 from ._memory import Array
 from ._options import integer
 from ._route import pytorch
@@ -93,7 +93,7 @@ def normal(
         result = numpy.empty(sizes, dtype)
     except ValueError as error:
         raise Error(f"shape is {sizes}: {error}") from None
-    run(NUMPY, FILL_NORMAL, None, None, 0, (result,), key_of(seed))
+    run(NUMPY, FILL_NORMAL, None, None, 0, (result,), seed)
     return result
 
 

@@ -12,8 +12,9 @@ import numpy
 
 from ._abi import Error
 from ._options import integer
+from ._uncompiled import uncompiled
 
-NO_NOISE = False
+NO_NOISE = Ellipsis
 """In place of a generator, where None would mean the default one."""
 
 
@@ -38,6 +39,7 @@ class Generator:
     A shard of a batch gets the noise of the whole if `first_sample` is its first sample's number.
     """
 
+    @uncompiled
     def __init__(self, seed: int, first_sample: int = 0) -> None:
         self._start((integer("seed", seed), 0, integer("first_sample", first_sample)))
 
@@ -70,10 +72,12 @@ class FixedKey(NamedTuple):
 
 def key_of(generator: object) -> Key:
     """The key for one call. With no generator it is a fresh one."""
-    if isinstance(generator, Generator):
-        return generator._key
+    if isinstance(generator, Key):
+        return generator
     if generator is None:
         return Key("Q", os.urandom(8) + bytes(16))
+    if isinstance(generator, Generator):
+        return generator._key
     if isinstance(generator, FixedKey):
         return Key("Q", generator)
     if isinstance(generator, numpy.random.Generator | numpy.random.RandomState):

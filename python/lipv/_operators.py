@@ -16,7 +16,7 @@ from ._abi import F64, Error
 from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain, Coefficients, from_recipe
-from ._generator import key_of
+from ._generator import NO_NOISE
 from ._memory import Form
 from ._options import Options
 from ._run import run
@@ -79,7 +79,7 @@ def _register(call: Call) -> None:
         if key is not None and memory.on_gpu and torch.cuda.is_current_stream_capturing():
             raise refuse_replay("a CUDA graph")
         chain = _chain_of(recipe) if recipe else None
-        key = None if key is None else key_of(as_words(key))
+        key = NO_NOISE if key is None else as_words(key)
         # A compiled graph may run with gradients on, although autograd has already had its turn.
         with torch.no_grad():
             results = run(memory, call, chain, options_of(values), t, inputs, key, None, inmost)

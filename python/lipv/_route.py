@@ -11,7 +11,7 @@ from numpy import ndarray
 from ._arrays import NUMPY
 from ._calls import Call
 from ._chain import Chain
-from ._generator import NO_NOISE, key_of
+from ._generator import NO_NOISE
 from ._memory import Array
 from ._options import Options
 from ._run import run
@@ -26,7 +26,7 @@ def route(
     generator: object = NO_NOISE,
     out: Array | None = None,
 ) -> Sequence[Array]:
-    first, second = inputs[0], inputs[call.required > 1]
+    first, second = inputs[0], inputs[1 if call.required > 1 else 0]
     if type(first) is not ndarray or type(second) is not ndarray:
         torch = modules.get("torch")
         if torch and (isinstance(first, torch.Tensor) or isinstance(second, torch.Tensor)):
@@ -34,8 +34,7 @@ def route(
                 call, chain, options, t, inputs, generator, out
             )
             return results
-    key = None if generator is NO_NOISE else key_of(generator)
-    return run(NUMPY, call, chain, options, t, inputs, key, out)
+    return run(NUMPY, call, chain, options, t, inputs, generator, out)
 
 
 def pytorch() -> ModuleType:

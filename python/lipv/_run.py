@@ -12,7 +12,7 @@ import numpy
 from ._abi import LARGEST_PIXEL, Error, check
 from ._calls import Call
 from ._chain import Chain
-from ._generator import Key
+from ._generator import NO_NOISE, Generator, key_of
 from ._memory import Array, Form, Memory, Shape
 from ._options import LossOptions, Options
 from ._plan import Plan
@@ -21,7 +21,6 @@ _Plan = TypeVar("_Plan")
 
 _PLANS: dict[Hashable, Plan] = {}
 _MOST_PLANS = 4096
-_INTEGERS = {int, numpy.int64}
 _pack_timestep = struct.Struct("q").pack
 
 
@@ -32,7 +31,7 @@ def run(
     options: Options | None,
     t: Any,
     inputs: Sequence[Array],
-    key: Key | None = None,
+    generator: object = NO_NOISE,
     out: Array | None = None,
     channels_inmost: bool | None = None,
 ) -> list[Array]:
@@ -44,13 +43,13 @@ def run(
     # So this function is never compiled, by whichever way Dynamo comes to it.
     torch = modules.get("torch")
     if torch is not None and torch.compiler.is_dynamo_compiling():
-        arguments = memory, call, chain, options, t, inputs, key, out, channels_inmost
+        arguments = memory, call, chain, options, t, inputs, generator, out, channels_inmost
         return list(torch.compiler.disable(run)(*arguments))
 
     arrays = [*inputs]
     description = memory.describe(call.inputs, arrays)
     t_pointer: bytes | c_void_p
-    if type(t) in _INTEGERS:
+    if type(t) is int or type(t) is numpy.int64:
         try:
             t_shape: Shape = ()
             t_pointer = _pack_timestep(t)
@@ -81,7 +80,8 @@ def run(
     words, address, lock = plan.template[:], memory.address, None
     for index, slot in plan.slots:
         words[slot] = address(arrays[index])
-    if key is not None:
+    if generator is not NO_NOISE:
+        key = generator._key if type(generator) is Generator else key_of(generator)
         words[plan.generator_slot], lock = key.buffer_info()[0], key.lock
 
     handle = None if chain is None else chain.handle

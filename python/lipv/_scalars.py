@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from math import prod
 from sys import modules
+from typing import Any
 
 from ._abi import F32, F64, Error, check, library
 from ._memory import Array, Form, Memory
@@ -47,7 +48,7 @@ def run_scalars(
     if not (isinstance(beta_t, float) and isinstance(a, float) and isinstance(p, float)):
         beta_t, a, p = map(number, NAMES, scalars)
     arrays = [v]
-    signature = memory.describe(("v",), arrays)[0], memory, rounded, channels_inmost
+    signature: Any = memory.describe(("v",), arrays)[0], memory, rounded, channels_inmost
     (v,) = arrays
     plan = _PLANS.get(signature) or remember(
         _PLANS, signature, _Plan(memory, v, rounded, channels_inmost)

@@ -12,6 +12,7 @@ from ._generator import step_generator
 from ._memory import Array
 from ._options import LossOptions, StepOptions, integer, number, positive_or_none, signed
 from ._route import pytorch, route
+from ._uncompiled import uncompiled
 
 Self = TypeVar("Self", bound="Schedule")
 
@@ -40,6 +41,7 @@ class Schedule:
     variance is fixed.
     """
 
+    @uncompiled
     def __init__(self, betas: Array) -> None:
         """The caller's betas, each in (0, 1]. Only the last may be 1."""
         self._chain = Chain.from_betas(vector("betas", betas))
@@ -51,6 +53,7 @@ class Schedule:
         return schedule
 
     @classmethod
+    @uncompiled
     def linear(
         cls: type[Self], T: int, beta_start: float | None = None, beta_end: float | None = None
     ) -> Self:
@@ -59,26 +62,31 @@ class Schedule:
         return cls._of(Chain.named("linear", integer("T", T), start or 0.0, end or 0.0))
 
     @classmethod
+    @uncompiled
     def scaled_linear(cls: type[Self], T: int, beta_start: float, beta_end: float) -> Self:
         """Betas whose square roots are evenly spaced."""
         start, end = number("beta_start", beta_start), number("beta_end", beta_end)
         return cls._of(Chain.named("scaled_linear", integer("T", T), start, end))
 
     @classmethod
+    @uncompiled
     def sigmoid(cls: type[Self], T: int, beta_start: float, beta_end: float) -> Self:
         """Betas that follow a sigmoid over [-6, 6]."""
         start, end = number("beta_start", beta_start), number("beta_end", beta_end)
         return cls._of(Chain.named("sigmoid", integer("T", T), start, end))
 
     @classmethod
+    @uncompiled
     def cosine(cls: type[Self], T: int) -> Self:
         """The cosine schedule of Improved DDPM."""
         return cls._of(Chain.named("cosine", integer("T", T)))
 
+    @uncompiled
     def with_zero_terminal_snr(self: Self) -> Self:
         """The same timesteps, rescaled so that the last training step has no signal."""
         return self._of(self._chain.with_zero_terminal_snr())
 
+    @uncompiled
     def respace(
         self: Self, steps: int | str | Array, spacing: str = "openai", offset: int = 0
     ) -> Self:
@@ -90,6 +98,7 @@ class Schedule:
         """
         return self._of(_spacing.respace(self._chain, steps, spacing, offset))
 
+    @uncompiled
     def keep(self: Self, timesteps: Array) -> Self:
         """A chain of these training timesteps, in any order."""
         listed = sorted(timesteps) if isinstance(timesteps, set | frozenset) else timesteps
@@ -103,6 +112,7 @@ class Schedule:
         return f"<lipv.Schedule of {len(kept)} steps, from t = {kept[0]} to {kept[-1]}>"
 
     @property
+    @uncompiled
     def timesteps(self) -> NDArray[numpy.int64]:
         """The training timesteps that the chain keeps, in sampling order: from high to low."""
         return self._chain.timesteps()
@@ -111,6 +121,10 @@ class Schedule:
         """One step's numbers. An array or a tensor of timesteps gives doubles of its shape."""
         if is_tensor(t):
             return Coefficients(*pytorch().coefficients(self._chain, t))
+        return self._at(t)
+
+    @uncompiled
+    def _at(self, t: Any) -> Coefficients:
         if isinstance(t, (int, str, numpy.integer)):
             return self._chain.at(signed("t", t))
         array = whole_numbers("t", t)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from ctypes import CDLL, c_void_p, cast
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from ._memory import Array, Form, Times
 
 TYPES = {F32: torch.float32, F64: torch.float64, F16: torch.float16, BF16: torch.bfloat16}
 CODES = {dtype: code for code, dtype in TYPES.items()}
+_INTEGERS = {torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8}
 
 # No tensor has this many bytes, so a higher address is not an offset from NULL.
 _LARGEST_OFFSET = 2**44
@@ -67,6 +68,14 @@ def _lacks_storage(tensor: Tensor) -> bool:
     return tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel() > 0
 
 
+def is_plain(tensor: object) -> TypeGuard[Tensor]:
+    """Whether it is an ordinary tensor with memory of its own."""
+    try:
+        return type(tensor) is Tensor and not _lacks_storage(tensor)
+    except RuntimeError:
+        return False
+
+
 def _with_buffer(name: str, tensor: Tensor) -> Tensor:
     if is_wrapper(tensor) and is_wrapper(tensor := tensor.clone()):
         raise refuse_wrapper(name, tensor)
@@ -105,10 +114,11 @@ class TensorMemory:
         if device.type not in ("cpu", "cuda"):
             raise Error(f"lipv works on CPU and CUDA tensors, but this one is on {device}")
         self.device, self.on_gpu = device, device.type == "cuda"
-        self._stream_or_threads: Callable[[], int] = torch.get_num_threads
-        if self.on_gpu:
-            # torch.cuda.current_stream gives the same, but takes as long as the rest of a call.
-            self._stream_or_threads = partial(torch._C._cuda_getCurrentRawStream, device.index)
+        self._stream_or_threads = self._stream if self.on_gpu else torch.get_num_threads
+
+    def _stream(self) -> int:
+        stream: int = torch.cuda.current_stream(self.device.index).cuda_stream
+        return stream
 
     def adopt(self, name: str, value: Any) -> Array:
         if not isinstance(value, Tensor):
@@ -127,13 +137,13 @@ class TensorMemory:
                 continue
             # This only skips `adopt` for a tensor that would pass it.
             try:
-                is_plain = (
+                passes = (
                     type(tensor) is Tensor
                     and (dtype := tensor.dtype) in CODES
                     and (tensor.data_ptr() > _LARGEST_OFFSET or not _lacks_storage(tensor))
                     and (tensor.device == self.device if self.on_gpu else tensor.is_cpu)
                 )
-                shape = tensor.shape if is_plain else None
+                shape = tensor.shape if passes else None
             except RuntimeError:
                 shape = None
             if shape is None:
@@ -171,8 +181,9 @@ class TensorMemory:
 
     def times(self, t: Any) -> Times:
         # Reading a GPU's timesteps here would wait for it.
-        if isinstance(t, Tensor) and t.device == self.device and not t.is_floating_point():
-            t = _with_buffer("t", t)
+        if isinstance(t, Tensor) and t.device == self.device and t.dtype in _INTEGERS:
+            if not is_plain(t) or t.is_nested:
+                t = _with_buffer("t", t)
             if t.dtype is not torch.int64 or not t.is_contiguous() or t.is_neg():
                 t = t.long().resolve_neg().contiguous()
             return Times(t.shape, c_void_p(t.data_ptr()), t)

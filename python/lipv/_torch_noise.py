@@ -34,9 +34,7 @@ def key_from(generator: torch.Generator | None) -> Key:
         return Key("Q", (_seed[0] % _SEEDS, 0, 0))
 
 
-def eager_key(generator: object, memory: TensorMemory) -> Key:
-    if generator is not None:
-        return key_of(generator)
+def global_key(memory: TensorMemory) -> Key:
     return key_from(torch.cuda.default_generators[memory.device.index] if memory.on_gpu else None)
 
 

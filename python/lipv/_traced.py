@@ -1,6 +1,6 @@
 """Turns a call into an operator's, whose arguments are all tensors or constants."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from sys import modules
 from typing import Any
 
@@ -20,15 +20,16 @@ from ._options import Options, number
 from ._scalars import NAMES
 from ._tensors import has_channels_inmost
 
+# PyTorch's later versions have no TorchScript tracer.
+_jit: Any = torch.jit
+is_jit_tracing: Callable[[], bool] = _jit.is_tracing if hasattr(_jit, "trace") else bool
+
 
 def is_recorded() -> bool:
     """Whether a tracer other than Dynamo is running. It would see an empty result, and no call."""
     # Loading this module is slow, and until then none of its tracers can run.
     tracers = modules.get("torch.fx.experimental.proxy_tensor")
     return bool(is_jit_tracing() or (tracers is not None and tracers.get_proxy_mode()))
-
-
-is_jit_tracing: Any = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def apply(

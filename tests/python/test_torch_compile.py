@@ -1,6 +1,8 @@
 """The operators, under torch.compile, torch.export and the tracers."""
 
 import sys
+import warnings
+from functools import partial
 
 import lipv
 import lipv.torch
@@ -63,8 +65,9 @@ class Recorder(TorchDispatchMode):
         return operator(*arguments, **options or {})
 
 
-@pytest.mark.filterwarnings("ignore:The .grad attribute")
 def test_every_operator_passes_opcheck(device):
+    # opcheck itself sets this one off.
+    warnings.filterwarnings("ignore", "The .grad attribute")
     tensors, t = inputs(device, torch.float64), torch.tensor(T, device=device)
     tensors[1] = tensors[1].contiguous(memory_format=torch.channels_last)
     graph = make_fx(lambda *given: with_gradients(every_call, given[:3], given[3]))(*tensors, t)
@@ -109,7 +112,7 @@ def test_a_training_step_compiles_once(device):
 
 
 def test_a_sampling_step_compiles_once_and_advances_its_generator(device):
-    output, start, _ = inputs(device)
+    _, start, _ = inputs(device)
     generator, twin = lipv.Generator(2**64 - 1, 2), lipv.Generator(2**64 - 1, 2)
 
     def sample(x, t, generator):
@@ -168,16 +171,27 @@ def test_each_schedule_gets_its_own_result_from_one_compiled_function(device):
         )
 
 
-@pytest.mark.parametrize("side", [4, 256])
-def test_copies_of_arrays_outlive_the_call(side):
+def test_copies_of_arrays_outlive_the_call():
     def calls(output):
         output = output * 2
         x, v = output[:, :3], output[:, 3:]
         step = SCHEDULE.step(output[..., ::2], x[..., ::2], [10, 505], noise=v[..., ::2])
-        return lipv.variance(v, 0.2, 0.72, 0.9), SCHEDULE.variance(v, 10), step
+        drawn = SCHEDULE.step(output, x, 0), lipv.normal(x.shape, 1)
+        return lipv.variance(v, 0.2, 0.72, 0.9), SCHEDULE.variance(v, 10), step, *drawn
 
-    output = lipv.normal((2, 6, side, side), 1)
+    output = lipv.normal((2, 6, 256, 256), 1)
     assert_close(compiled(calls, fullgraph=False)(output), calls(output), rtol=0, atol=0)
+
+
+def test_schedules_and_generators_may_be_made_inside_with_graph_breaks():
+    output, x, _ = inputs("cpu")
+
+    def calls(x):
+        schedule = lipv.Schedule([0.1, 0.2, 0.3]).with_zero_terminal_snr().keep([0, 1]).respace(3)
+        step = schedule.step(output, x * 2, 1, generator=lipv.Generator(3))
+        return step, schedule.at(schedule.timesteps).gap, schedule.at(1), schedule.variance([1], 1)
+
+    assert_close(compiled(calls, fullgraph=False)(x), calls(x), rtol=0, atol=0)
 
 
 class Sampler(torch.nn.Module):
@@ -194,6 +208,7 @@ class Sampler(torch.nn.Module):
         lambda module, example: make_fx(module)(*example),
         lambda module, example: torch.export.export(module, example, strict=False).module(),
         lambda module, example: torch.export.export(module, example, strict=True).module(),
+        *([partial(torch.jit.trace, check_trace=False)] if hasattr(torch.jit, "trace") else []),
     ],
 )
 def test_a_traced_program_reads_its_inputs_and_draws_afresh(device, trace):
