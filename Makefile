@@ -12,7 +12,7 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-MAJOR := $(firstword $(subst ., ,$(VERSION)))
+SOVERSION := $(shell sed -n 's/.*-soname,liblipv.so.\([0-9.]*\).*/\1/p' build.rs)
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 EXPORTS = $(shell sed -n 's/^[a-z].*[ *]\(lipv_[a-z0-9_]*\)(.*)*/\1/p' include/lipv.h)
 VENV ?= build/venv
@@ -28,8 +28,8 @@ $(RELEASE)/liblipv.so: Cargo.toml Cargo.lock build.rs $(shell find src -name '*.
 
 build/liblipv.so: $(RELEASE)/liblipv.so
 	@mkdir -p build
-	@install -m 755 $< $@.$(MAJOR)
-	@ln -sf liblipv.so.$(MAJOR) $@
+	@install -m 755 $< $@.$(SOVERSION)
+	@ln -sf liblipv.so.$(SOVERSION) $@
 
 build/%: examples/%.c build/liblipv.so
 	$(CC) $(CFLAGS) $< -o $@ $(LINK)
@@ -44,7 +44,7 @@ header:
 ROOT = $(DESTDIR)$(PREFIX)
 # The way from the libraries back up to the prefix, so that the installed tree can be moved.
 UP = $(shell echo '$(LIBDIR)' | sed 's|[^/][^/]*|..|g')
-FILL = sed -e 's|@VERSION@|$(VERSION)|g; s|@MAJOR@|$(MAJOR)|g; s|@UP@|$(UP)|g'
+FILL = sed -e 's|@VERSION@|$(VERSION)|g; s|@SOVERSION@|$(SOVERSION)|g; s|@UP@|$(UP)|g'
 
 # Cargo's archive exports all of Rust's runtime, which would clash with another Rust library's.
 build/liblipv.a: $(RELEASE)/liblipv.so
@@ -59,8 +59,8 @@ install: build/liblipv.a
 	install -m 644 include/lipv.h include/lipv.f90 "$(ROOT)/include"
 	install -m 644 build/liblipv.a "$(ROOT)/$(LIBDIR)"
 	install -m 755 $(RELEASE)/liblipv.so "$(ROOT)/$(LIBDIR)/liblipv.so.$(VERSION)"
-	ln -sf liblipv.so.$(VERSION) "$(ROOT)/$(LIBDIR)/liblipv.so.$(MAJOR)"
-	ln -sf liblipv.so.$(MAJOR) "$(ROOT)/$(LIBDIR)/liblipv.so"
+	ln -sf liblipv.so.$(VERSION) "$(ROOT)/$(LIBDIR)/liblipv.so.$(SOVERSION)"
+	ln -sf liblipv.so.$(SOVERSION) "$(ROOT)/$(LIBDIR)/liblipv.so"
 	$(FILL) packaging/lipv.pc.in > "$(ROOT)/$(LIBDIR)/pkgconfig/lipv.pc"
 	$(FILL) packaging/lipvConfig.cmake.in > "$(ROOT)/$(LIBDIR)/cmake/lipv/lipvConfig.cmake"
 	$(FILL) packaging/lipvConfigVersion.cmake.in > "$(ROOT)/$(LIBDIR)/cmake/lipv/lipvConfigVersion.cmake"
@@ -76,7 +76,7 @@ python/lipv/liblipv.so: $(RELEASE)/liblipv.so
 	install -m 755 $< $@
 
 test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
-	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked
+	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked --workspace
 	$(VENV)/bin/pytest
 
 # Needs Rust's standard library for the target, gcc and g++ for it, and qemu-user. The fork
@@ -90,8 +90,8 @@ test-arm:
 		-- --skip host::fork
 
 lint: $(VENV)/.test
-	$(CARGO) fmt --check
-	$(CARGO) clippy --all-targets --locked -- -D warnings
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
@@ -101,7 +101,7 @@ lint: $(VENV)/.test
 PEER_FLAGS ?= -O3 -march=native -mprefer-vector-width=512 -ffast-math
 build/peers.o: benches/peers.c benches/peers.h
 	@mkdir -p build
-	$(CC) $(PEER_FLAGS) -c $< -o $@
+	$(CC) $(PEER_FLAGS) -Iinclude -c $< -o $@
 
 build/bench-%: benches/%.c benches/timing.h benches/host.h build/peers.o build/liblipv.so
 	$(CC) $(CFLAGS) -fopenmp $< build/peers.o -o $@ $(LINK) -lsleef
@@ -110,8 +110,9 @@ bench:
 	$(MAKE) bench-c
 	$(MAKE) bench-python
 
-bench-c: build/bench-variance build/bench-batch
+bench-c: build/bench-variance build/bench-step build/bench-batch
 	build/bench-variance | tee build/variance.txt
+	build/bench-step | tee build/step.txt
 	build/bench-batch
 
 bench-python: python/lipv/liblipv.so $(VENV)/.bench

@@ -3,9 +3,7 @@
 use std::{env, path::PathBuf};
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/abi");
-    println!("cargo::rerun-if-changed=src/error/status.rs");
-    println!("cargo::rerun-if-changed=src/schedule/betas.rs");
+    println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=LIPV_HEADER");
 
     let config = cbindgen::Config {
@@ -22,14 +20,16 @@ fn main() {
     // Naming the files fixes the order of the manual, and keeps internal constants out of it.
     let files = [
         "error/status",
-        "abi/enums",
+        "job/constants",
+        "math/likelihood",
+        "schedule/betas",
+        "job/batch",
+        "job/step",
+        "job/loss",
         "abi/variance",
         "abi/schedule",
-        "abi/sampling",
-        "abi/step",
-        "abi/training",
+        "abi/batch",
         "abi/library",
-        "schedule/betas",
     ];
     let header = files
         .iter()
@@ -46,8 +46,8 @@ fn main() {
     println!("cargo::rustc-env=LIPV_TARGET={}", env::var("TARGET").unwrap());
     println!("cargo::rustc-env=LIPV_HOST={}", env::var("HOST").unwrap());
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
-        let major = env::var("CARGO_PKG_VERSION_MAJOR").unwrap();
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,liblipv.so.{major}");
+        // The SONAME ends in the last version that broke old programs.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,liblipv.so.0.2");
         // Idle pool threads run this library's code, so dlclose must not unmap it.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     }

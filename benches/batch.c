@@ -1,4 +1,5 @@
-// The calls over a batch, in each type and layout, beside a copy of the bytes that they move.
+// The calls over a batch, in each type and layout, beside a copy of the bytes that they move. They
+// run back to back on OpenMP's threads.
 #include "host.h"
 
 typedef enum { STEP, SEEDED_STEP, LOSS, VARIANCE, NORMAL, ADD_NOISE, PRIOR } call;
@@ -7,7 +8,7 @@ typedef struct {
     const char *label;
     int32_t dtype, model_dtype;
     size_t channels, small_samples;
-    int own_t, guided, thresholded, first_step, wide_gap, unaligned;
+    int in_memory, own_t, guided, thresholded, lowest, wide_gap, unaligned;
 } variant;
 
 static lipv_schedule *schedule;
@@ -27,37 +28,37 @@ static double row(call call, variant variant, size_t batch, size_t size, int thr
     void *model = buffers[0] + skip, *uncond = buffers[1], *x = buffers[2] + 2 * skip;
     void *noise = buffers[3] + 3 * skip, *out = buffers[4] + 5 * skip, *means = buffers[5];
     int64_t *times = malloc(batch * sizeof *times);
-    for (size_t i = 0; i < batch; i++) times[i] = variant.first_step ? 0 : variant.wide_gap ? 1 : 1 + rand() % 999;
+    for (size_t i = 0; i < batch; i++) times[i] = variant.lowest ? 0 : variant.wide_gap ? 1 : 1 + rand() % 999;
     int own_t = variant.own_t || variant.wide_gap || call == LOSS;
 
-#define SHAPE(type) .struct_size = sizeof(type), .batch = batch, .sample_size = size, .dtype = dtype
-#define WHEN .t = own_t ? 0 : 500, .t_per_sample = own_t ? times : NULL
-#define NETWORK .model_output = model, .model_dtype = model_dtype, .channels = variant.channels, \
-                .layout = variant.channels ? LIPV_CHANNELS_LAST : LIPV_CHANNELS_FIRST
-    lipv_step_args step = {SHAPE(lipv_step_args), WHEN, NETWORK, .x = x, .x_prev = out,
-                           .noise = call == STEP ? noise : NULL, .seed = call == STEP ? 0 : 7};
+    lipv_batch shape = batch_of(dtype, batch, size);
+    lipv_generator generator = {.seed = 7};
+    lipv_step_args step;
+    lipv_loss_args loss;
+    size_t t_count = own_t ? batch : 1;
+    if (!own_t) times[0] = 500;
+    shape.parallel = openmp_team, shape.threads = threads;
+    check(lipv_step_init(&step, sizeof step)), check(lipv_loss_init(&loss, sizeof loss));
+    step.model_output = loss.model_output = model, step.model_output_size = loss.model_output_size = 2 * n;
+    step.model_dtype = loss.model_dtype = model_dtype, step.channels = loss.channels = variant.channels;
+    step.layout = loss.layout = variant.in_memory ? LIPV_CHANNELS_LAST_IN_MEMORY : variant.channels ? LIPV_CHANNELS_LAST : 0;
+    step.x = loss.x0 = x, step.x_prev = loss.grad = out;
+    step.noise = call == STEP ? noise : NULL, step.generator = call == STEP ? NULL : &generator;
     if (variant.guided) step.uncond = uncond, step.guidance_scale = 4;
     if (variant.thresholded) step.threshold_quantile = 0.95, step.threshold_max = 1.5;
-    lipv_loss_args loss = {SHAPE(lipv_loss_args), WHEN, NETWORK, .x0 = x, .noise = noise,
-                           .data = LIPV_DATA_PIXELS, .loss = means, .grad = out};
-    lipv_variance_at_args variance = {SHAPE(lipv_variance_at_args), WHEN, .v = x, .variance = out};
-    lipv_normal_args normal = {SHAPE(lipv_normal_args), .out = out};
-    lipv_add_noise_args add_noise = {SHAPE(lipv_add_noise_args), WHEN, .x0 = x, .noise = noise, .x_t = out};
-    lipv_prior_bpd_args prior = {SHAPE(lipv_prior_bpd_args), .x0 = x, .out = means};
+    loss.noise = noise, loss.data = LIPV_DATA_UNCHECKED_PIXELS, loss.loss = means;
 
-    check(lipv_set_num_threads(threads));
-    double time = TIME(4e6, check(call == LOSS        ? lipv_loss(schedule, &loss)
-                                  : call == VARIANCE  ? lipv_variance_at(schedule, &variance)
-                                  : call == NORMAL    ? lipv_normal(&normal)
-                                  : call == ADD_NOISE ? lipv_add_noise(schedule, &add_noise)
-                                  : call == PRIOR     ? lipv_prior_bpd(schedule, &prior)
-                                                      : lipv_step(schedule, &step)));
+    double time = TIME(4e6, check(call == LOSS        ? lipv_loss(schedule, &shape, times, t_count, &loss)
+                                  : call == VARIANCE  ? lipv_variance_at(schedule, &shape, times, t_count, x, out, NULL)
+                                  : call == NORMAL    ? lipv_normal(&shape, &generator, out)
+                                  : call == ADD_NOISE ? lipv_add_noise(schedule, &shape, times, t_count, x, noise, out)
+                                  : call == PRIOR     ? lipv_prior_bpd(schedule, &shape, x, means)
+                                                      : lipv_step(schedule, &shape, times, t_count, &step)));
 
     size_t of_x[] = {3, 2, 2, 2, 1, 3, 1}, of_model[] = {2, 2, 4, 0, 0, 0, 0};
     size_t half_moved = n * (of_x[call] * each + (of_model[call] + variant.guided) * model_each) / 2;
     char *from = memset(malloc(half_moved), 1, half_moved), *to = memset(malloc(half_moved), 1, half_moved);
     double copied = TIME(2e6, copy(to, from, half_moved, half_moved > 200000 ? threads : 1));
-    rest();
     printf("%-18s %-20s %7zu x %-7zu %3d | %9.2f %6.3f | %5.2fx", names[call], variant.label, batch, size,
            threads, time / 1e3, time / n, time / copied);
     plain ? printf(" %5.2fx\n", time / n / plain) : printf("\n");
@@ -74,12 +75,14 @@ int main(int argc, char **argv) {
     printf("%-18s %-20s %17s %3s | %9s %6s | %6s %6s\n", "call", "variant", "batch x size", "thr", "us",
            "ns/el", "copy", "plain");
 
-    printf("-- target: the step's variants within 2x the plain time, thresholding and f64 apart\n");
+    printf("-- targets over the plain time: last in memory 1.3x, or 2x with own noise; the loss on 2 elements 5x\n");
     variant plain = {.label = "plain"};
     variant variants[] = {
         {.label = "channels last, 3", .channels = 3},
         {.label = "channels last, 4", .channels = 4},
         {.label = "channels last, 16", .channels = 16},
+        {.label = "last in memory, 3", .channels = 3, .in_memory = 1},
+        {.label = "last in memory, 4", .channels = 4, .in_memory = 1},
         {.label = "f16", .dtype = LIPV_F16},
         {.label = "bf16", .dtype = LIPV_BF16},
         {.label = "f16 network", .model_dtype = LIPV_F16},
@@ -93,14 +96,14 @@ int main(int argc, char **argv) {
         {.label = "f64", .dtype = LIPV_F64},
         {.label = "guidance", .guided = 1},
         {.label = "thresholding", .thresholded = 1},
-        {.label = "first step", .first_step = 1},
+        {.label = "lowest timestep", .lowest = 1},
     };
     for (call call = STEP; call <= LOSS; call++) {
         for (size_t size = 16384; size <= 49152; size *= 3) {
             double base = row(call, plain, 4, size, cores, 0);
             for (size_t i = 0; i < COUNT(variants); i++) {
                 variant next = variants[i];
-                if (call == LOSS ? next.guided || next.thresholded : next.first_step) continue;
+                if (call == LOSS ? next.guided || next.thresholded : next.lowest) continue;
                 // 4,096 small samples are as many elements as the smaller shape.
                 if (size == 49152 || (next.small_samples == 16 && next.own_t)) row(call, next, 4, size, cores, base);
             }

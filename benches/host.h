@@ -6,9 +6,8 @@
 // Normal values of any dtype, starting on a cache line as a framework's tensors do.
 static inline void *normals(size_t count, int32_t dtype, uint64_t seed) {
     void *values = aligned_alloc(64, (count * (dtype == LIPV_F64 ? 8 : 4) / 64 + 2) * 64);
-    check(lipv_normal(&(lipv_normal_args){.struct_size = sizeof(lipv_normal_args), .batch = 1,
-                                          .sample_size = count, .dtype = dtype, .seed = seed,
-                                          .out = values}));
+    lipv_batch batch = batch_of(dtype, 1, count);
+    check(lipv_normal(&batch, &(lipv_generator){.seed = seed}, values));
     return values;
 }
 
@@ -22,6 +21,12 @@ static inline void copy(void *to, const void *from, size_t bytes, int threads) {
         size_t start = bytes * i / threads, end = bytes * (i + 1) / threads;
         memcpy((char *)to + start, (const char *)from + start, end - start);
     }
+}
+
+// Lends OpenMP's threads to lipv.
+static inline void openmp_team(void (*work)(void *), void *data, uint32_t threads, uint32_t flags) {
+#pragma omp parallel num_threads(threads)
+    work(data);
 }
 
 // OpenMP's idle threads spin, and would take cores from whatever is timed next.

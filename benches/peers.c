@@ -40,3 +40,14 @@ SLEEF(sleef_f64, double, __m512d, Sleef_expd8_u10, exp)
 SLEEF(sleef_f32, float, __m256, Sleef_expf8_u10avx2, expf)
 SLEEF(sleef_f64, double, __m256d, Sleef_expd4_u10avx2, exp)
 #endif
+
+void plain_step(const lipv_coefficients *step, const float *restrict epsilon, const float *restrict v,
+                const float *restrict x, const float *restrict noise, size_t n, float *restrict x_prev) {
+    float of_x = 1 / sqrt(step->alpha_bar), of_epsilon = of_x * sqrt(1 - step->alpha_bar);
+    float slope = step->gap / 4, middle = step->min_log_variance / 2 + slope;
+    float mean_x0 = step->mean_x0, mean_x = step->mean_x;
+    for (size_t i = 0; i < n; i++) {
+        float x0 = fminf(fmaxf(of_x * x[i] - of_epsilon * epsilon[i], -1), 1);
+        x_prev[i] = mean_x0 * x0 + mean_x * x[i] + expf(slope * v[i] + middle) * noise[i];
+    }
+}

@@ -21,6 +21,12 @@ static inline void check(lipv_status status) {
     }
 }
 
+static inline lipv_batch batch_of(int32_t dtype, size_t samples, size_t size) {
+    lipv_batch batch;
+    check(lipv_batch_init(&batch, sizeof batch, dtype, samples, size));
+    return batch;
+}
+
 static inline int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }

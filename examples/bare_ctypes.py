@@ -2,7 +2,7 @@
 
 from ctypes import CDLL, c_char_p, c_double, c_size_t, c_void_p
 
-lipv = CDLL("liblipv.so.0")
+lipv = CDLL("liblipv.so.0.2")
 lipv.lipv_learned_variance.argtypes = [c_void_p, c_size_t, c_double, c_double, c_double, c_void_p]
 lipv.lipv_last_error.restype = c_char_p
 v = (c_double * 3)(-1, 0, 1)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH = 4, SIZE = 3 * 64 * 64, STEPS = 50 };
+enum { BATCH = 2, SIZE = 3 * 64 * 64, STEPS = 20 };
 
 static void check(lipv_status status) {
     if (status != LIPV_OK) fprintf(stderr, "%s\n", lipv_last_error()), exit(1);
@@ -17,17 +17,27 @@ static void check_cuda(cudaError_t error) {
 }
 
 static void sample(const lipv_schedule *schedule, int32_t device, void *stream, void *output, void *x) {
-    lipv_normal_args normal = {.struct_size = sizeof normal, .batch = BATCH, .sample_size = SIZE,
-                               .device = device, .stream = stream, .seed = 42, .out = x};
-    check(lipv_normal(&normal));
-    for (int t = STEPS - 1; t >= 0; t--) {
+    lipv_batch batch;
+    lipv_generator generator = {.seed = 42};
+    check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, BATCH, SIZE));
+    batch.device = device;
+    batch.stream = stream;
+    check(lipv_normal(&batch, &generator, x));
+
+    lipv_step_args step;
+    check(lipv_step_init(&step, sizeof step));
+    step.model_output = output;
+    step.model_output_size = 2 * BATCH * SIZE;
+    step.x = step.x_prev = x;
+    step.generator = &generator;
+    step.threshold_quantile = 0.95;
+    step.threshold_max = 1.5;
+    for (int64_t t = STEPS - 1; t >= 0; t--) {
         // Your network goes here, on the same stream. This one outputs noise.
-        normal.sample_size = 2 * SIZE, normal.seed = t, normal.out = output;
-        check(lipv_normal(&normal));
-        check(lipv_step(schedule, &(lipv_step_args){.struct_size = sizeof(lipv_step_args), .batch = BATCH,
-                                                    .sample_size = SIZE, .device = device, .stream = stream,
-                                                    .t = t, .model_output = output, .clip = 1,
-                                                    .x = x, .x_prev = x, .seed = 42}));
+        lipv_batch doubled = batch;
+        doubled.sample_size *= 2;
+        check(lipv_normal(&doubled, &generator, output));
+        check(lipv_step(schedule, &batch, &t, 1, &step));
     }
 }
 

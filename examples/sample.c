@@ -34,22 +34,28 @@ static void network(const lipv_coefficients *step, float x, float output[2]) {
 int main(void) {
     static float x[SAMPLES], output[SAMPLES][2];
     lipv_schedule *training, *schedule;
-    int64_t timesteps[STEPS];
+    int64_t t[STEPS];
     check(lipv_schedule_linear(1000, 0, 0, &training));
     check(lipv_schedule_respace_n(training, STEPS, LIPV_SPACING_OPENAI, 0, &schedule));
-    check(lipv_schedule_timesteps(schedule, timesteps, STEPS));
+    lipv_schedule_free(training);
+    check(lipv_schedule_timesteps(schedule, t, STEPS));
 
-    check(lipv_normal(&(lipv_normal_args){.struct_size = sizeof(lipv_normal_args),
-                                          .batch = SAMPLES, .sample_size = 1, .seed = 42, .out = x}));
+    lipv_batch batch;
+    lipv_generator generator = {.seed = 42};
+    check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, SAMPLES, 1));
+    check(lipv_normal(&batch, &generator, x));
+
+    lipv_step_args step;
+    check(lipv_step_init(&step, sizeof step));
+    step.model_output = output;
+    step.model_output_size = 2 * SAMPLES;
+    step.x = step.x_prev = x;
+    step.generator = &generator;
     for (int i = 0; i < STEPS; i++) {
-        lipv_coefficients step = {.struct_size = sizeof step};
-        check(lipv_schedule_at(schedule, timesteps[i], &step));
-        for (int n = 0; n < SAMPLES; n++) network(&step, x[n], output[n]);
-
-        check(lipv_step(schedule, &(lipv_step_args){.struct_size = sizeof(lipv_step_args),
-                                                    .batch = SAMPLES, .sample_size = 1,
-                                                    .t = timesteps[i], .model_output = output,
-                                                    .x = x, .x_prev = x, .seed = 42}));
+        lipv_coefficients at = {.struct_size = sizeof at};
+        check(lipv_schedule_at(schedule, t[i], &at));
+        for (int n = 0; n < SAMPLES; n++) network(&at, x[n], output[n]);
+        check(lipv_step(schedule, &batch, &t[i], 1, &step));
     }
 
     for (int power = 1; power <= 4; power++) {
@@ -58,6 +64,5 @@ int main(void) {
         printf("moment %d: %.4f\n", power, moment);
     }
     lipv_schedule_free(schedule);
-    lipv_schedule_free(training);
     return 0;
 }

@@ -28,21 +28,17 @@ int main() {
     check(lipv_schedule_timesteps(schedule.get(), timesteps.data(), timesteps.size()));
 
     std::vector<float> x(3 * 64 * 64), output(2 * x.size());
-    lipv_normal_args normal{};
-    normal.struct_size = sizeof normal;
-    normal.batch = 1;
-    normal.sample_size = x.size();
-    normal.seed = 42;
-    normal.out = x.data();
-    check(lipv_normal(&normal));
+    lipv_batch batch;
+    lipv_generator generator = {42, 0, 0};
+    check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, 1, x.size()));
+    check(lipv_normal(&batch, &generator, x.data()));
 
-    lipv_step_args step{};
-    step.struct_size = sizeof step;
-    step.batch = 1;
-    step.sample_size = x.size();
+    lipv_step_args step;
+    check(lipv_step_init(&step, sizeof step));
     step.model_output = output.data();
+    step.model_output_size = output.size();
     step.x = step.x_prev = x.data();
-    step.seed = 42;
+    step.generator = &generator;
     for (int64_t t : timesteps) {
         // Your network goes here. This one is exact for standard normal data.
         lipv_coefficients at{};
@@ -52,8 +48,7 @@ int main() {
             output[i] = std::sqrt(1 - at.alpha_bar) * x[i];
             output[x.size() + i] = 1;
         }
-        step.t = t;
-        check(lipv_step(schedule.get(), &step));
+        check(lipv_step(schedule.get(), &batch, &t, 1, &step));
     }
     std::cout << "variance " << std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / x.size() << '\n';
 }

@@ -3,13 +3,16 @@
 program sampler
   use lipv
   implicit none
-  integer(c_size_t), parameter :: side = 32, channels = 3, batch = 4, steps = 50
+  integer(c_size_t), parameter :: side = 32, channels = 3, samples = 4, steps = 50
   ! Column-major (W, H, C, N) is the same memory as C's [N, C, H, W].
-  real(c_float), target :: x(side, side, channels, batch), output(side, side, 2 * channels, batch)
+  real(c_float), target :: x(side, side, channels, samples), output(side, side, 2 * channels, samples)
   real(c_double) :: variances(4)
   integer(c_int64_t) :: timesteps(steps)
   type(c_ptr) :: training, schedule
   type(lipv_coefficients) :: at
+  type(lipv_batch) :: batch
+  type(lipv_generator), target :: generator = lipv_generator(seed=42)
+  type(lipv_step_args) :: step
   integer :: i
 
   ! The last one overflows, and no trap fires.
@@ -18,20 +21,26 @@ program sampler
 
   call check(lipv_schedule_cosine(1000_c_size_t, training))
   call check(lipv_schedule_respace(training, '50' // c_null_char, schedule))
+  call lipv_schedule_free(training)
   call check(lipv_schedule_timesteps(schedule, timesteps, steps))
-  call check(lipv_normal(lipv_normal_args(batch=batch, sample_size=size(x) / batch, seed=42, out=c_loc(x))))
+
+  call check(lipv_batch_init(batch, c_sizeof(batch), LIPV_F32, samples, size(x) / samples))
+  call check(lipv_normal(batch, generator, c_loc(x)))
+  call check(lipv_step_init(step, c_sizeof(step)))
+  step%model_output = c_loc(output)
+  step%model_output_size = size(output)
+  step%x = c_loc(x)
+  step%x_prev = c_loc(x)
+  step%generator = c_loc(generator)
   do i = 1, size(timesteps)
     ! Your network goes here. This one is exact for standard normal data.
     call check(lipv_schedule_at(schedule, timesteps(i), at))
     output(:, :, :channels, :) = real(sqrt(1 - at%alpha_bar)) * x
     output(:, :, channels + 1:, :) = 1
-
-    call check(lipv_step(schedule, lipv_step_args(batch=batch, sample_size=size(x) / batch, t=timesteps(i), &
-                                                  model_output=c_loc(output), x=c_loc(x), x_prev=c_loc(x), seed=42)))
+    call check(lipv_step(schedule, batch, timesteps(i), 1_c_size_t, step))
   end do
   print '(a, f6.3)', 'variance', sum(x**2) / size(x)
   call lipv_schedule_free(schedule)
-  call lipv_schedule_free(training)
 
 contains
 

@@ -26,19 +26,26 @@ int main(int argc, char **argv) {
         starts[r] = BATCH * r / ranks * SIZE;
         counts[r] = BATCH * (r + 1) / ranks * SIZE - starts[r];
     }
-    size_t first = starts[rank] / SIZE, batch = counts[rank] / SIZE;
+    size_t first = starts[rank] / SIZE, samples = counts[rank] / SIZE;
 
     lipv_schedule *schedule;
     check(lipv_schedule_cosine(STEPS, &schedule));
-    check(lipv_normal(&(lipv_normal_args){.struct_size = sizeof(lipv_normal_args), .batch = batch,
-                                          .sample_size = SIZE, .seed = 42, .first_sample = first, .out = x}));
-    for (int t = STEPS - 1; t >= 0; t--) {
+    lipv_batch batch;
+    lipv_generator generator = {.seed = 42, .first_sample = first};
+    check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, samples, SIZE));
+    check(lipv_normal(&batch, &generator, x));
+
+    lipv_step_args step;
+    check(lipv_step_init(&step, sizeof step));
+    step.model_output = output;
+    step.model_output_size = 2 * samples * SIZE;
+    step.x = step.x_prev = x;
+    step.generator = &generator;
+    step.clip = 1.5;
+    for (int64_t t = STEPS - 1; t >= 0; t--) {
         // Your network goes here.
-        for (size_t i = 0; i < batch * SIZE; i++) output[i / SIZE][0][i % SIZE] = x[i] / 2;
-        check(lipv_step(schedule, &(lipv_step_args){.struct_size = sizeof(lipv_step_args), .batch = batch,
-                                                    .sample_size = SIZE, .t = t, .model_output = output,
-                                                    .clip = 1.5, .x = x, .x_prev = x,
-                                                    .seed = 42, .first_sample = first}));
+        for (size_t i = 0; i < samples * SIZE; i++) output[i / SIZE][0][i % SIZE] = x[i] / 2;
+        check(lipv_step(schedule, &batch, &t, 1, &step));
     }
 
     MPI_Gatherv(x, counts[rank], MPI_FLOAT, whole, counts, starts, MPI_FLOAT, 0, MPI_COMM_WORLD);

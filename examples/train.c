@@ -7,11 +7,11 @@
 #include "network.h"
 
 enum { T = 1000 };
-#define SHAPE(type) .struct_size = sizeof(type), .batch = BATCH, .sample_size = 2
 
 static float x0[BATCH][2], noise[BATCH][2], x[BATCH][2], predicted[BATCH][2], v[BATCH][2];
 static int64_t t[BATCH];
-static uint64_t seed = 1;
+static lipv_batch batch;
+static lipv_generator generator = {.seed = 1};
 
 static void check(lipv_status status) {
     if (status != LIPV_OK) {
@@ -20,9 +20,7 @@ static void check(lipv_status status) {
     }
 }
 
-static void draw(float out[BATCH][2]) {
-    check(lipv_normal(&(lipv_normal_args){SHAPE(lipv_normal_args), .seed = seed++, .out = out}));
-}
+static void draw(float out[BATCH][2]) { check(lipv_normal(&batch, &generator, out)); }
 
 // Draws 8-bit data from modes of width 0.05 on a ring, noises it to t, and runs the network.
 static void predict_on_fresh_data(const lipv_schedule *schedule) {
@@ -32,14 +30,16 @@ static void predict_on_fresh_data(const lipv_schedule *schedule) {
         for (int d = 0; d < 2; d++) x0[n][d] = roundf((centre[d] + 0.05f * x0[n][d] + 1) * 127.5f) / 127.5f - 1;
     }
     draw(noise);
-    check(lipv_add_noise(schedule, &(lipv_add_noise_args){SHAPE(lipv_add_noise_args), .t_per_sample = t,
-                                                          .x0 = x0, .noise = noise, .x_t = x}));
+    check(lipv_add_noise(schedule, &batch, t, BATCH, x0, noise, x));
     forward(x, t, predicted, v);
 }
 
 static lipv_loss_args loss_args(void) {
-    return (lipv_loss_args){SHAPE(lipv_loss_args), .t_per_sample = t, .model_output = predicted, .v = v,
-                            .x0 = x0, .noise = noise, .data = LIPV_DATA_PIXELS};
+    lipv_loss_args args;
+    check(lipv_loss_init(&args, sizeof args));
+    args.model_output = predicted, args.model_output_size = 2 * BATCH, args.v = v;
+    args.x0 = x0, args.noise = noise, args.data = LIPV_DATA_PIXELS;
+    return args;
 }
 
 static double mean(const float *values, int count) {
@@ -59,7 +59,7 @@ static void train(const lipv_schedule *schedule, int iterations) {
         // x0 is clipped as it will be in sampling. Otherwise the last step's bound, where a miss
         // is magnified 20,000 times, would drown the others.
         args.clip = 1;
-        check(lipv_loss(schedule, &args));
+        check(lipv_loss(schedule, &batch, t, BATCH, &args));
         backward(by_noise, by_v);
         adam(fminf(i / 100.0f, 1) * 0.005f * (iterations + 1 - i) / iterations);
 
@@ -87,11 +87,11 @@ static void measure(const lipv_schedule *training, int steps) {
             lipv_loss_args args = loss_args();
             args.variance = kind, args.clip = 1, args.vb = terms;
             if (kind != LIPV_VARIANCE_LEARNED_RANGE) args.v = NULL;
-            check(lipv_loss(schedule, &args));
+            check(lipv_loss(schedule, &batch, t, BATCH, &args));
             bits[kind] += mean(terms, BATCH) * steps / T;
         }
     }
-    check(lipv_prior_bpd(schedule, &(lipv_prior_bpd_args){SHAPE(lipv_prior_bpd_args), .x0 = x0, .out = terms}));
+    check(lipv_prior_bpd(schedule, &batch, x0, terms));
     double prior = mean(terms, BATCH);
     printf("%4d steps: learned %.2f, fixed small %.2f, fixed large %.2f bits/dim\n", steps,
            prior + bits[0], prior + bits[1], prior + bits[2]);
@@ -102,13 +102,15 @@ static void measure(const lipv_schedule *training, int steps) {
 static double sample(const lipv_schedule *schedule, FILE *file) {
     float log_variance[BATCH][2];
     double near = 0;
+    lipv_step_args args;
+    check(lipv_step_init(&args, sizeof args));
+    args.model_output = predicted, args.model_output_size = 2 * BATCH, args.v = v, args.clip = 1;
+    args.x = args.x_prev = x, args.log_variance = log_variance, args.generator = &generator;
     draw(x);
     for (int now = T - 1; now >= 0; now--) {
         for (int n = 0; n < BATCH; n++) t[n] = now;
         forward(x, t, predicted, v);
-        check(lipv_step(schedule, &(lipv_step_args){SHAPE(lipv_step_args), .t = now, .model_output = predicted,
-                                                    .v = v, .clip = 1, .x = x, .x_prev = x,
-                                                    .log_variance = log_variance, .seed = seed}));
+        check(lipv_step(schedule, &batch, t, BATCH, &args));
         lipv_coefficients step = {.struct_size = sizeof step};
         check(lipv_schedule_at(schedule, now, &step));
         if (file) fprintf(file, "variance %d %.9g %.9g %.9g\n", now, exp(step.min_log_variance),
@@ -127,6 +129,7 @@ int main(int argc, char **argv) {
     if (argc > 2 && !file) return perror(argv[2]), 1;
     lipv_schedule *schedule;
     check(lipv_schedule_cosine(T, &schedule));
+    check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, BATCH, 2));
     initialise();
     train(schedule, argc > 1 ? atoi(argv[1]) : 10000);
     measure(schedule, 25);

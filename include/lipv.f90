@@ -1,7 +1,7 @@
 ! lipv for Fortran 2008 and later. Compile this file with your program; lipv.h is the manual.
 !
-! Each struct starts out with its struct_size set and every option at its default. Unsigned C
-! integers are signed here. Give tensors with c_loc(), and end a spacing with c_null_char.
+! Each function has the arguments that it has in C, and unsigned integers are signed here. Give
+! tensors with c_loc(), sizes of structs with c_sizeof(), and end a spacing with c_null_char.
 module lipv
   use, intrinsic :: iso_c_binding
   implicit none
@@ -28,8 +28,6 @@ module lipv
   integer(c_int32_t), parameter :: LIPV_ERROR_DEVICE_POINTER = 19
   integer(c_int32_t), parameter :: LIPV_ERROR_INTERNAL = 20
 
-  real(c_double), parameter :: LIPV_ZERO = 1e-300_c_double
-
   integer(c_int32_t), parameter :: LIPV_SIMD_BEST = 0
   integer(c_int32_t), parameter :: LIPV_SIMD_BASELINE = 1
   integer(c_int32_t), parameter :: LIPV_SIMD_AVX2 = 2
@@ -51,6 +49,7 @@ module lipv
 
   integer(c_int32_t), parameter :: LIPV_CHANNELS_FIRST = 0
   integer(c_int32_t), parameter :: LIPV_CHANNELS_LAST = 1
+  integer(c_int32_t), parameter :: LIPV_CHANNELS_LAST_IN_MEMORY = 2
 
   integer(c_int32_t), parameter :: LIPV_PREDICTION_EPSILON = 0
   integer(c_int32_t), parameter :: LIPV_PREDICTION_SAMPLE = 1
@@ -65,7 +64,10 @@ module lipv
 
   integer(c_int32_t), parameter :: LIPV_DATA_PIXELS = 1
   integer(c_int32_t), parameter :: LIPV_DATA_CONTINUOUS = 2
+  integer(c_int32_t), parameter :: LIPV_DATA_UNCHECKED_PIXELS = 3
 
+  real(c_double), parameter :: LIPV_PAPER_VB_WEIGHT = -1073741824.0_c_double
+  real(c_double), parameter :: LIPV_LARGEST_PIXEL = 2.0_c_double
   integer(c_size_t), parameter :: LIPV_MAX_STEPS = 10000000
 
   type, bind(c) :: lipv_coefficients
@@ -74,57 +76,46 @@ module lipv
     real(c_double) :: mean_x0 = 0, mean_x = 0, min_log_variance = 0, gap = 0
   end type
 
-  type, bind(c) :: lipv_variance_at_args
-    integer(c_size_t) :: struct_size = 80, batch = 0, sample_size = 0
-    integer(c_int32_t) :: dtype = 0, device = 0
-    type(c_ptr) :: stream = c_null_ptr
-    integer(c_int64_t) :: t = 0
-    type(c_ptr) :: t_per_sample = c_null_ptr, v = c_null_ptr, variance = c_null_ptr
-    type(c_ptr) :: log_variance = c_null_ptr
+  type, bind(c) :: lipv_generator
+    integer(c_int64_t) :: seed = 0, draws = 0, first_sample = 0
   end type
 
-  type, bind(c) :: lipv_normal_args
-    integer(c_size_t) :: struct_size = 64, batch = 0, sample_size = 0
+  ! The next three are refused until their init call has set them.
+  type, bind(c) :: lipv_batch
+    integer(c_size_t) :: struct_size = 0
+    integer(c_int64_t) :: struct_tag = 0
+    integer(c_size_t) :: batch = 0, sample_size = 0
     integer(c_int32_t) :: dtype = 0, device = 0
     type(c_ptr) :: stream = c_null_ptr
-    integer(c_int64_t) :: seed = 0, first_sample = 0
-    type(c_ptr) :: out = c_null_ptr
+    type(c_funptr) :: parallel = c_null_funptr
+    integer(c_size_t) :: threads = 0
   end type
 
   type, bind(c) :: lipv_step_args
-    integer(c_size_t) :: struct_size = 224, batch = 0, sample_size = 0
-    integer(c_int32_t) :: dtype = 0, device = 0
-    type(c_ptr) :: stream = c_null_ptr
-    integer(c_int64_t) :: t = 0
-    type(c_ptr) :: t_per_sample = c_null_ptr, model_output = c_null_ptr, v = c_null_ptr
+    integer(c_size_t) :: struct_size = 0
+    integer(c_int64_t) :: struct_tag = 0
+    type(c_ptr) :: model_output = c_null_ptr
+    integer(c_size_t) :: model_output_size = 0
+    type(c_ptr) :: v = c_null_ptr
     integer(c_int32_t) :: model_dtype = 0, layout = 0
     integer(c_size_t) :: channels = 0
     integer(c_int32_t) :: prediction = 0, variance = 0
     real(c_double) :: clip = 0
     type(c_ptr) :: x = c_null_ptr, x_prev = c_null_ptr, mean = c_null_ptr
-    type(c_ptr) :: log_variance = c_null_ptr, x0 = c_null_ptr, noise = c_null_ptr
-    integer(c_int64_t) :: seed = 0, use_seed = 0, first_sample = 0
+    type(c_ptr) :: log_variance = c_null_ptr, x0 = c_null_ptr
+    type(c_ptr) :: noise = c_null_ptr, generator = c_null_ptr
     real(c_double) :: temperature = 0, threshold_quantile = 0, threshold_max = 0
     type(c_ptr) :: uncond = c_null_ptr
     real(c_double) :: guidance_scale = 0
     type(c_ptr) :: classifier_grad = c_null_ptr
   end type
 
-  type, bind(c) :: lipv_add_noise_args
-    integer(c_size_t) :: struct_size = 80, batch = 0, sample_size = 0
-    integer(c_int32_t) :: dtype = 0, device = 0
-    type(c_ptr) :: stream = c_null_ptr
-    integer(c_int64_t) :: t = 0
-    type(c_ptr) :: t_per_sample = c_null_ptr, x0 = c_null_ptr, noise = c_null_ptr
-    type(c_ptr) :: x_t = c_null_ptr
-  end type
-
   type, bind(c) :: lipv_loss_args
-    integer(c_size_t) :: struct_size = 184, batch = 0, sample_size = 0
-    integer(c_int32_t) :: dtype = 0, device = 0
-    type(c_ptr) :: stream = c_null_ptr
-    integer(c_int64_t) :: t = 0
-    type(c_ptr) :: t_per_sample = c_null_ptr, model_output = c_null_ptr, v = c_null_ptr
+    integer(c_size_t) :: struct_size = 0
+    integer(c_int64_t) :: struct_tag = 0
+    type(c_ptr) :: model_output = c_null_ptr
+    integer(c_size_t) :: model_output_size = 0
+    type(c_ptr) :: v = c_null_ptr
     integer(c_int32_t) :: model_dtype = 0, layout = 0
     integer(c_size_t) :: channels = 0
     integer(c_int32_t) :: prediction = 0, variance = 0
@@ -132,14 +123,10 @@ module lipv
     type(c_ptr) :: x0 = c_null_ptr, noise = c_null_ptr
     integer(c_int32_t) :: data = 0, objective = 0
     real(c_double) :: vb_weight = 0
-    type(c_ptr) :: weights = c_null_ptr, loss = c_null_ptr, mse = c_null_ptr
-    type(c_ptr) :: vb = c_null_ptr, grad = c_null_ptr, grad_v = c_null_ptr
-  end type
-
-  type, bind(c) :: lipv_prior_bpd_args
-    integer(c_size_t) :: struct_size = 56, batch = 0, sample_size = 0
-    integer(c_int32_t) :: dtype = 0, device = 0
-    type(c_ptr) :: stream = c_null_ptr, x0 = c_null_ptr, out = c_null_ptr
+    type(c_ptr) :: weights = c_null_ptr, mse_weights = c_null_ptr, mask = c_null_ptr
+    type(c_ptr) :: loss = c_null_ptr, mse = c_null_ptr, vb = c_null_ptr
+    type(c_ptr) :: grad = c_null_ptr, grad_v = c_null_ptr
+    type(c_ptr) :: grad_x0 = c_null_ptr, grad_noise = c_null_ptr
   end type
 
   interface
@@ -270,45 +257,83 @@ module lipv
       type(lipv_coefficients), intent(inout) :: out
     end function
 
-    function lipv_variance_at(schedule, args) bind(c)
+    function lipv_batch_init(batch, struct_size, dtype, samples, sample_size) bind(c)
+      import
+      integer(c_int32_t) :: lipv_batch_init
+      type(lipv_batch), intent(inout) :: batch
+      integer(c_size_t), value :: struct_size, samples, sample_size
+      integer(c_int32_t), value :: dtype
+    end function
+
+    function lipv_step_init(args, struct_size) bind(c)
+      import
+      integer(c_int32_t) :: lipv_step_init
+      type(lipv_step_args), intent(inout) :: args
+      integer(c_size_t), value :: struct_size
+    end function
+
+    function lipv_loss_init(args, struct_size) bind(c)
+      import
+      integer(c_int32_t) :: lipv_loss_init
+      type(lipv_loss_args), intent(inout) :: args
+      integer(c_size_t), value :: struct_size
+    end function
+
+    function lipv_variance_at(schedule, batch, t, t_count, v, variance, log_variance) bind(c)
       import
       integer(c_int32_t) :: lipv_variance_at
       type(c_ptr), value :: schedule
-      type(lipv_variance_at_args), intent(in) :: args
+      type(lipv_batch), intent(in), target :: batch
+      integer(c_int64_t), intent(in) :: t(*)
+      integer(c_size_t), value :: t_count
+      type(c_ptr), value :: v, variance, log_variance
     end function
 
-    function lipv_normal(args) bind(c)
+    function lipv_normal(batch, generator, out) bind(c)
       import
       integer(c_int32_t) :: lipv_normal
-      type(lipv_normal_args), intent(in) :: args
+      type(lipv_batch), intent(in), target :: batch
+      type(lipv_generator), intent(inout) :: generator
+      type(c_ptr), value :: out
     end function
 
-    function lipv_step(schedule, args) bind(c)
+    ! Without `target`, gfortran assumes that nothing which a struct points to can change.
+    function lipv_step(schedule, batch, t, t_count, args) bind(c)
       import
       integer(c_int32_t) :: lipv_step
       type(c_ptr), value :: schedule
-      type(lipv_step_args), intent(in) :: args
+      type(lipv_batch), intent(in), target :: batch
+      integer(c_int64_t), intent(in) :: t(*)
+      integer(c_size_t), value :: t_count
+      type(lipv_step_args), intent(in), target :: args
     end function
 
-    function lipv_add_noise(schedule, args) bind(c)
+    function lipv_add_noise(schedule, batch, t, t_count, x0, noise, x_t) bind(c)
       import
       integer(c_int32_t) :: lipv_add_noise
       type(c_ptr), value :: schedule
-      type(lipv_add_noise_args), intent(in) :: args
+      type(lipv_batch), intent(in), target :: batch
+      integer(c_int64_t), intent(in) :: t(*)
+      integer(c_size_t), value :: t_count
+      type(c_ptr), value :: x0, noise, x_t
     end function
 
-    function lipv_loss(schedule, args) bind(c)
+    function lipv_loss(schedule, batch, t, t_count, args) bind(c)
       import
       integer(c_int32_t) :: lipv_loss
       type(c_ptr), value :: schedule
-      type(lipv_loss_args), intent(in) :: args
+      type(lipv_batch), intent(in), target :: batch
+      integer(c_int64_t), intent(in) :: t(*)
+      integer(c_size_t), value :: t_count
+      type(lipv_loss_args), intent(in), target :: args
     end function
 
-    function lipv_prior_bpd(schedule, args) bind(c)
+    function lipv_prior_bpd(schedule, batch, x0, out) bind(c)
       import
       integer(c_int32_t) :: lipv_prior_bpd
       type(c_ptr), value :: schedule
-      type(lipv_prior_bpd_args), intent(in) :: args
+      type(lipv_batch), intent(in), target :: batch
+      type(c_ptr), value :: x0, out
     end function
 
     function lipv_version() bind(c)

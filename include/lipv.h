@@ -5,7 +5,8 @@
  * Every call
  *
  *   Results go into the caller's buffers. A refused call returns a status other than LIPV_OK,
- *   writes nothing, and leaves its reason in lipv_last_error(). No call prints or aborts.
+ *   writes nothing, and leaves its reason in lipv_last_error(). No call prints or aborts,
+ *   even when memory runs out.
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
@@ -18,30 +19,26 @@
  *   Any thread may call at any time. The host may fork, dlclose, flush denormals, change the
  *   rounding mode or trap on floating-point exceptions: results stay the same, and its settings
  *   are as it left them. Like any maths library, lipv may raise sticky flags such as "inexact".
+ *   Its threads take none of the host's signals.
  *
- * Calls that take a struct
+ * Calls over a batch
  *
- *   Zero the struct, then set struct_size to its sizeof. A field left at 0 has its default, and
- *   later versions only append fields. These mean the same in each struct that has them:
+ *   lipv_batch, lipv_step_args and lipv_loss_args each start from their own init call, which sets
+ *   the defaults. Then set the fields that you want. Such a struct may be copied and used again,
+ *   but one that no init call made is refused. Later versions only append fields.
  *
- *     batch         the number of samples
- *     sample_size   the number of elements in one sample of x, such as C * H * W
- *     dtype         the type of the tensors: LIPV_F32 (default), LIPV_F64, LIPV_F16 or LIPV_BF16
- *     device        LIPV_DEVICE_CPU (default) or LIPV_DEVICE_CUDA
- *     stream        with CUDA, the cudaStream_t or CUstream to queue on; NULL is the default stream
- *     t             the timestep of every sample
- *     t_per_sample  one timestep for each sample, in place of t
- *
- *   Tensors are dense and row-major, with batch * sample_size elements unless said otherwise.
+ *   Tensors are dense and row-major, with batch * sample_size elements of the batch's dtype unless
+ *   said otherwise. t points to t_count timesteps: 1 for the whole batch, or one for each sample.
  *   A timestep is always the training timestep, the number that the network is given, counted from
  *   0, also after respacing. One that the schedule does not keep is refused.
  *
- * CUDA (assembled and checked against a mock driver, but not yet run on a GPU)
+ * CUDA (run on an interpreter of its kernels, but not yet on a GPU)
  *
- *   Tensors are device pointers, and the call returns without waiting for the GPU. t_per_sample
- *   may be in host memory, where it is read before the call returns, or on the device, where a bad
- *   timestep gives NaN for its sample. The first call with a given schedule and options prepares a
- *   kernel and tables. Later ones allocate nothing and can be captured in a CUDA graph.
+ *   Tensors are device pointers, and the call returns without waiting for the GPU. t may be in host
+ *   memory, where it is read before the call returns, or on the device, where a bad timestep gives
+ *   NaN for its sample. The first call with a given schedule and options prepares a kernel and
+ *   tables, and may wait. Calls can be captured in a CUDA graph, which repeats the generated noise
+ *   that it captured.
  */
 
 #ifndef LIPV_H
@@ -62,7 +59,7 @@
 // alpha_bar_prev is less than alpha_bar_t.
 #define LIPV_ERROR_SWAPPED 3
 
-// alpha_bar_prev is 1: a chain's first step, which needs a schedule.
+// alpha_bar_prev is 1: a chain's lowest timestep, which needs a schedule.
 #define LIPV_ERROR_FIRST_STEP 4
 
 // An output overlaps another output, or overlaps an input without being exactly that input.
@@ -77,7 +74,7 @@
 // An enumeration has an unknown value.
 #define LIPV_ERROR_ENUM 8
 
-// struct_size is impossible, or the struct sets a field that this version does not know.
+// A struct has a size that no release has had, or did not come from its own init call.
 #define LIPV_ERROR_STRUCT_SIZE 9
 
 // Two options contradict each other.
@@ -113,9 +110,6 @@
 // A bug in lipv. Outputs may be partly written.
 #define LIPV_ERROR_INTERNAL 20
 
-// Stands for 0 in temperature, guidance_scale and vb_weight, where 0 itself means the default.
-#define LIPV_ZERO 1e-300
-
 // SIMD level: the best that the processor has.
 #define LIPV_SIMD_BEST 0
 
@@ -143,7 +137,7 @@
 // spacing: round(i * (T - 1) / (n - 1)).
 #define LIPV_SPACING_LINSPACE 4
 
-// dtype: float. A dtype of 0 means this too.
+// dtype: float.
 #define LIPV_F32 1
 
 // dtype: double.
@@ -166,6 +160,10 @@
 
 // layout: the network's output is [batch, ..., 2C], the C mean channels first.
 #define LIPV_CHANNELS_LAST 1
+
+// layout: stored as LIPV_CHANNELS_LAST, but a step generates the noise that it would for
+// LIPV_CHANNELS_FIRST, so its result does not depend on how the tensors are stored. That is slower.
+#define LIPV_CHANNELS_LAST_IN_MEMORY 2
 
 // prediction: the network predicts the noise.
 #define LIPV_PREDICTION_EPSILON 0
@@ -191,11 +189,22 @@
 // objective: vb alone, with its gradient reaching the mean channels and v.
 #define LIPV_OBJECTIVE_VLB 1
 
-// data: 8-bit values scaled to [-1, 1].
+// data: 8-bit values scaled to [-1, 1]. A sample with an |x0| above LIPV_LARGEST_PIXEL was not
+// scaled, so its loss, mse and vb are NaN, and so are that element's gradients.
 #define LIPV_DATA_PIXELS 1
 
 // data: real numbers, such as latents.
 #define LIPV_DATA_CONTINUOUS 2
+
+// data: the likelihood of LIPV_DATA_PIXELS on any values, as DiT and MAR apply it to latents.
+#define LIPV_DATA_UNCHECKED_PIXELS 3
+
+// vb_weight: the chain's length / 1000, which is the paper's 0.001 on the sum over all steps.
+// A float holds this number exactly, and no one would compute it by mistake.
+#define LIPV_PAPER_VB_WEIGHT -1073741824.0
+
+// The largest |x0| that counts as a pixel. Bicubic resizing can overshoot to 1.89 at most.
+#define LIPV_LARGEST_PIXEL 2.0
 
 // The most training steps that a schedule may have. Each kept step takes about 200 bytes.
 #define LIPV_MAX_STEPS 10000000
@@ -217,79 +226,88 @@ typedef struct {
   // 1 - alpha_bar / alpha_bar_prev.
   double beta;
   double alpha_bar;
-  // alpha_bar at the previous kept step, or 1 at the chain's first.
+  // alpha_bar at the previous kept step, or 1 at the chain's lowest timestep.
   double alpha_bar_prev;
-  // 0 at the chain's first step.
+  // 0 at the chain's lowest timestep.
   double beta_tilde;
   // The posterior mean is mean_x0 * x0 + mean_x * x.
   double mean_x0;
   double mean_x;
-  // log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the chain's first step.
+  // log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the lowest timestep.
   double min_log_variance;
   // log(beta) - min_log_variance, without the cancellation of that subtraction.
   double gap;
 } lipv_coefficients;
 
-// The arguments of lipv_variance_at.
-typedef struct {
-  size_t struct_size;
-  size_t batch;
-  size_t sample_size;
-  int32_t dtype;
-  int32_t device;
-  void *stream;
-  int64_t t;
-  const int64_t *t_per_sample;
-  // The network's v channels alone.
-  const void *v;
-  // Receives Sigma, unless NULL.
-  void *variance;
-  // Receives log(Sigma), unless NULL.
-  void *log_variance;
-} lipv_variance_at_args;
+// Runs work(data) on up to `threads` threads, and returns when all of them are done. flags is 0.
+//
+// This is the signature of GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel export.
+typedef void (*lipv_parallel)(void (*work)(void *data), void *data, uint32_t threads, uint32_t flags);
 
-// The arguments of lipv_normal.
+// The shape and type of a call's tensors, and where it runs. Start one with lipv_batch_init.
 typedef struct {
+  // The init call sets these two. Leave them as they are.
   size_t struct_size;
+  uint64_t struct_tag;
+  // The number of samples.
   size_t batch;
+  // The number of elements in one sample of x, such as C * H * W.
   size_t sample_size;
+  // LIPV_F32, LIPV_F64, LIPV_F16 or LIPV_BF16.
   int32_t dtype;
+  // LIPV_DEVICE_CPU, which is the default, or LIPV_DEVICE_CUDA.
   int32_t device;
+  // With CUDA, the cudaStream_t or CUstream to queue on. NULL is the legacy default stream.
   void *stream;
+  // Runs large calls on the host's threads in place of lipv's, unless NULL. Straight after a
+  // network that is much faster, because the host's are awake. Each needs 128 KiB of stack. A
+  // forked child ignores this, since its parent's threads are gone.
+  lipv_parallel parallel;
+  // The most threads that the call uses, which is also the number that `parallel` is asked for.
+  // 0 means lipv_num_threads(). A limit from lipv_set_num_threads or LIPV_NUM_THREADS still holds.
+  size_t threads;
+} lipv_batch;
+
+// The state of lipv's noise. Start one as {.seed = 42}, and copy it to save its place.
+//
+// Each value depends only on these three numbers, the timestep, the sample's place in the batch
+// and the element's place in the sample. It has the precision of a float in every dtype, and is at
+// most 6.67 in size. A sample may have up to 2^34 elements. Threads must not share a generator.
+typedef struct {
   // Any value, 0 included.
   uint64_t seed;
-  // The number of this buffer's first sample in the whole batch, when it holds a shard.
+  // Each call that is given the generator and succeeds adds 1, even if it has no samples or
+  // needs no noise. So noise never repeats, and the shards of a batch stay in step.
+  uint64_t draws;
+  // The number of the first sample in the whole batch, when the calls have a shard of it.
   uint64_t first_sample;
-  void *out;
-} lipv_normal_args;
+} lipv_generator;
 
-// The arguments of lipv_step. It needs batch, sample_size, t, model_output, x, an output, and for
-// x_prev either seed or noise.
+// The tensors and options of lipv_step. Start one with lipv_step_init. It needs model_output,
+// model_output_size, x, an output, and for x_prev either generator or noise.
 typedef struct {
+  // The init call sets these two. Leave them as they are.
   size_t struct_size;
-  size_t batch;
-  size_t sample_size;
-  int32_t dtype;
-  int32_t device;
-  void *stream;
-  int64_t t;
-  const int64_t *t_per_sample;
+  uint64_t struct_tag;
   // The network's raw output. It has twice the elements of x, as `layout` says, unless `v` is
   // set or the variance is fixed.
   const void *model_output;
+  // The number of elements that the network wrote there. A wrong number is refused.
+  size_t model_output_size;
   // The v channels, if they are in a buffer of their own.
   const void *v;
-  // The type of model_output, v and uncond. 0 means dtype. Beside LIPV_F32 it may be a half type.
+  // The type of model_output, v and uncond. 0 means the batch's dtype. Beside LIPV_F32 it may be
+  // a half type.
   int32_t model_dtype;
-  // LIPV_CHANNELS_FIRST or LIPV_CHANNELS_LAST.
+  // One of LIPV_CHANNELS_*. The default is channels first.
   int32_t layout;
-  // With LIPV_CHANNELS_LAST, the number of channels of x. Otherwise 0.
+  // With channels last, the number of channels of x. Otherwise 0.
   size_t channels;
-  // One of LIPV_PREDICTION_*.
+  // One of LIPV_PREDICTION_*. The default is epsilon.
   int32_t prediction;
-  // One of LIPV_VARIANCE_*.
+  // One of LIPV_VARIANCE_*. The default is the learned one.
   int32_t variance;
-  // Clamps the predicted x0 to [-clip, clip]. Use 1 for pixels. 0 does not clip, as latents need.
+  // Above 0, clamps the predicted x0 to [-clip, clip]. Use 1 for pixels, and none for latents.
   double clip;
   // The samples at timestep t.
   const void *x;
@@ -303,60 +321,38 @@ typedef struct {
   void *x0;
   // The caller's standard normal noise.
   const void *noise;
-  // Generates the noise instead. It depends on t too, so one seed serves a whole chain.
-  uint64_t seed;
-  // Not 0 says that seed is meant even if it is 0.
-  int64_t use_seed;
-  // With a seed, the number of the first sample in the whole batch, when this call has a shard.
-  uint64_t first_sample;
-  // Scales the noise. 0 means 1. LIPV_ZERO adds none, and then needs no seed or noise.
+  // Generates the noise instead, and is advanced.
+  lipv_generator *generator;
+  // Scales the noise. The default is 1. At 0 there is none, so no generator or noise is needed.
   double temperature;
   // Dynamic thresholding, in place of clip: x0 becomes clamp(x0, -s, s) / s, where s is this
-  // quantile of the sample's |x0|, clamped to [1, threshold_max]. In (0, 1], or 0 for none.
+  // quantile of the sample's |x0|, clamped to [1, threshold_max]. It is in (0, 1]. An x0 that is
+  // not finite counts as 0 in the quantile. Leave both at 0 for no thresholding.
   double threshold_quantile;
-  // At least 1, and may be infinite. Thresholding has no default for it.
+  // At least 1, and may be infinite.
   double threshold_max;
   // Classifier-free guidance: the unconditional output, laid out as model_output. The mean
   // channels become uncond + guidance_scale * (model_output - uncond). Its v is not used.
   const void *uncond;
-  // 0 means 1. LIPV_ZERO means 0.
+  // The default is 1.
   double guidance_scale;
   // Classifier guidance: the mean moves by Sigma times this, which has the shape of x.
   const void *classifier_grad;
 } lipv_step_args;
 
-// The arguments of lipv_add_noise.
-typedef struct {
-  size_t struct_size;
-  size_t batch;
-  size_t sample_size;
-  int32_t dtype;
-  int32_t device;
-  void *stream;
-  int64_t t;
-  const int64_t *t_per_sample;
-  const void *x0;
-  const void *noise;
-  void *x_t;
-} lipv_add_noise_args;
-
-// The arguments of lipv_loss. It needs batch, sample_size, t or t_per_sample, model_output, x0,
-// noise, data and an output.
+// The tensors and options of lipv_loss. Start one with lipv_loss_init. It needs model_output,
+// model_output_size, x0, noise, data and an output.
 //
-// loss, mse, vb and weights have one value for each sample: a double if dtype is LIPV_F64, and
-// otherwise a float.
+// weights, mse_weights, loss, mse and vb have one value for each sample: a double if the batch's
+// dtype is LIPV_F64, and otherwise a float.
 typedef struct {
+  // The init call sets these two. Leave them as they are.
   size_t struct_size;
-  size_t batch;
-  size_t sample_size;
-  int32_t dtype;
-  int32_t device;
-  void *stream;
-  int64_t t;
-  const int64_t *t_per_sample;
+  uint64_t struct_tag;
   // The network's output for the x_t that lipv_add_noise makes of x0 and noise. This and the
   // next seven fields are as in lipv_step_args.
   const void *model_output;
+  size_t model_output_size;
   const void *v;
   int32_t model_dtype;
   int32_t layout;
@@ -368,15 +364,21 @@ typedef struct {
   // The clean data.
   const void *x0;
   const void *noise;
-  // LIPV_DATA_PIXELS or LIPV_DATA_CONTINUOUS. There is no default.
+  // One of LIPV_DATA_*. There is no default.
   int32_t data;
-  // One of LIPV_OBJECTIVE_*.
+  // One of LIPV_OBJECTIVE_*. The default is hybrid.
   int32_t objective;
-  // The weight of vb in the hybrid objective. 0 means the chain's length / 1000, which is the
-  // paper's 0.001 on the sum over all steps. LIPV_ZERO means 0.
+  // The weight of vb in the hybrid objective. The default is LIPV_PAPER_VB_WEIGHT.
   double vb_weight;
-  // Each sample's factor in the gradient, or NULL for 1. loss, mse and vb are never weighted.
+  // Each sample's factor in the gradients, or NULL for 1. loss, mse and vb are never weighted.
   const void *weights;
+  // Each sample's factor for mse alone, as P2 and min-SNR weighting need, unless NULL. It
+  // replaces the usual one, which is `weights` in the hybrid objective and 0 in vlb.
+  const void *mse_weights;
+  // How much each element counts, in the shape and type of x0, unless NULL. A sample's means
+  // become sum(mask * term) / sum(mask). Where it is 0 nothing counts, not even a NaN, and a
+  // sample with no other value gives 0. A negative value gives NaN for its sample.
+  const void *mask;
   // Receives each sample's objective, unless NULL.
   void *loss;
   // Receives each sample's mean squared error, unless NULL.
@@ -388,20 +390,11 @@ typedef struct {
   void *grad;
   // Receives the gradient by v, unless NULL. Only for a v in a buffer of its own.
   void *grad_v;
+  // Receive the gradients by x0 and by noise, with model_output held fixed, unless NULL. They
+  // serve to train an encoder of x0 together with the network.
+  void *grad_x0;
+  void *grad_noise;
 } lipv_loss_args;
-
-// The arguments of lipv_prior_bpd.
-typedef struct {
-  size_t struct_size;
-  size_t batch;
-  size_t sample_size;
-  int32_t dtype;
-  int32_t device;
-  void *stream;
-  const void *x0;
-  // Receives one value for each sample: a double if dtype is LIPV_F64, and otherwise a float.
-  void *out;
-} lipv_prior_bpd_args;
 
 #ifdef __cplusplus
 extern "C" {
@@ -413,9 +406,10 @@ extern "C" {
 //     f          = (v + 1) / 2
 //     Sigma      = exp(f * log(beta_t) + (1 - f) * log(beta_tilde))
 //
-// The bits are those that CPython gives for these lines and round(Sigma, 6). v is never clamped.
+// The result is exactly what Python computes for these lines and round(Sigma, 6).
+// v is never clamped.
 // beta_t must be in (0, 1], alpha_bar_t in [0, 1), and alpha_bar_prev in (0, 1) and at least
-// alpha_bar_t. The three need not agree exactly with each other. At a chain's first step, where
+// alpha_bar_t. The three need not agree exactly with each other. At a chain's lowest timestep, where
 // alpha_bar_prev is 1, use lipv_variance_at. out may be v.
 lipv_status lipv_learned_variance(const double *v,
                                   size_t n,
@@ -495,7 +489,7 @@ lipv_status lipv_schedule_keep(const lipv_schedule *schedule,
                                lipv_schedule **out);
 
 // Frees a schedule, and does nothing with NULL. No call may still be using it, and no CUDA graph
-// that was captured with it may run again. It waits for CUDA work that uses it.
+// that was captured with it may run again. It waits for queued CUDA work that needs it.
 void lipv_schedule_free(lipv_schedule *schedule);
 
 // The number of steps in the chain, or 0 for NULL.
@@ -508,40 +502,78 @@ lipv_status lipv_schedule_timesteps(const lipv_schedule *schedule, int64_t *out,
 // Fills in the numbers of the step at timestep t.
 lipv_status lipv_schedule_at(const lipv_schedule *schedule, int64_t t, lipv_coefficients *out);
 
-// The learned variance, its logarithm or both, at a timestep of a schedule.
-//
-// At the chain's first step beta_tilde is 0. As in OpenAI's code the second step's stands in for
-// it, or beta in a chain of one step.
-lipv_status lipv_variance_at(const lipv_schedule *schedule, const lipv_variance_at_args *args);
+// Describes `samples` samples of `sample_size` elements each, on the CPU. struct_size is
+// sizeof(lipv_batch).
+lipv_status lipv_batch_init(lipv_batch *batch,
+                            size_t struct_size,
+                            int32_t dtype,
+                            size_t samples,
+                            size_t sample_size);
 
-// Fills a buffer with standard normal noise, for x_T. It is independent of the noise that
-// lipv_step generates from the same seed.
+// Sets every option to its default, and every tensor to NULL. struct_size is sizeof(lipv_step_args).
+lipv_status lipv_step_init(lipv_step_args *args,
+                           size_t struct_size);
+
+// Sets every option to its default, and every tensor to NULL. struct_size is sizeof(lipv_loss_args).
+lipv_status lipv_loss_init(lipv_loss_args *args,
+                           size_t struct_size);
+
+// The learned variance Sigma, its logarithm or both, from the network's v channels alone. Either
+// output may be NULL.
 //
-// Each value depends only on the seed, the sample's number and the element's index in it. It has
-// the precision of a float in every dtype, and is at most 6.67 in size. A sample may have up to
-// 2^34 elements.
-lipv_status lipv_normal(const lipv_normal_args *args);
+// At the chain's lowest timestep beta_tilde is 0. As in OpenAI's code the next step's stands in for
+// it, or beta in a chain of one step.
+lipv_status lipv_variance_at(const lipv_schedule *schedule,
+                             const lipv_batch *batch,
+                             const int64_t *t,
+                             size_t t_count,
+                             const void *v,
+                             void *variance,
+                             void *log_variance);
+
+// Fills `out` with standard normal noise, such as the x that sampling starts from.
+lipv_status lipv_normal(const lipv_batch *batch, lipv_generator *generator, void *out);
 
 // One reverse step, from the network's raw output to x at the previous kept timestep:
 //
 //     x_prev = mean + temperature * sqrt(Sigma) * noise
 //
-// No noise is added at the chain's first step, which is the last one that a sampler takes.
-lipv_status lipv_step(const lipv_schedule *schedule, const lipv_step_args *args);
+// No noise is added at the chain's lowest timestep, which a sampler takes last.
+lipv_status lipv_step(const lipv_schedule *schedule,
+                      const lipv_batch *batch,
+                      const int64_t *t,
+                      size_t t_count,
+                      const lipv_step_args *args);
 
 // Forward noising: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
-lipv_status lipv_add_noise(const lipv_schedule *schedule, const lipv_add_noise_args *args);
+lipv_status lipv_add_noise(const lipv_schedule *schedule,
+                           const lipv_batch *batch,
+                           const int64_t *t,
+                           size_t t_count,
+                           const void *x0,
+                           const void *noise,
+                           void *x_t);
 
-// The training loss of each sample and its gradient, in one pass.
+// The training loss of each sample and its gradients, in one pass.
 //
-// vb is the KL divergence from the true posterior, or at the chain's first step the negative log
-// likelihood of x0. A runaway v makes it and its gradient huge or infinite, but while v is finite
-// vb is not NaN. A pixel's probability is floored at 1e-12, and has no gradient there.
-lipv_status lipv_loss(const lipv_schedule *schedule, const lipv_loss_args *args);
+// vb is the KL divergence from the true posterior, or at the chain's lowest timestep the negative
+// log likelihood of x0. A runaway v makes vb and its gradient huge or infinite, but a finite v
+// never makes a result NaN, and a weight of 0 gives 0 even against infinity. A pixel's probability
+// is floored at 1e-12, and has no gradient there.
+lipv_status lipv_loss(const lipv_schedule *schedule,
+                      const lipv_batch *batch,
+                      const int64_t *t,
+                      size_t t_count,
+                      const lipv_loss_args *args);
 
 // The bound's prior term in bits per dimension: the KL divergence of x at the chain's highest
 // timestep from a standard normal. The whole bound is this plus vb at every timestep.
-lipv_status lipv_prior_bpd(const lipv_schedule *schedule, const lipv_prior_bpd_args *args);
+//
+// `out` receives one value for each sample: a double if dtype is LIPV_F64, and otherwise a float.
+lipv_status lipv_prior_bpd(const lipv_schedule *schedule,
+                           const lipv_batch *batch,
+                           const void *x0,
+                           void *out);
 
 // The version, such as "1.2.3", as static text.
 const char *lipv_version(void);
@@ -551,14 +583,14 @@ const char *lipv_status_string(lipv_status status);
 
 // This thread's last failure: the argument, its value and the remedy. It is "" before the first,
 // and a success does not clear it. The text belongs to the thread, and its next failure replaces
-// it.
+// it. Up to 4,096 living threads can each hold one.
 const char *lipv_last_error(void);
 
 // Sets the most threads that a call may use, the caller's included, for the whole process.
 //
 // n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call uses threads from
-// about 120 microseconds of work, or from 20 when it follows closely on another.
+// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call wakes lipv's threads
+// from about 100 microseconds of work, and uses the host's (see lipv_batch) from about 10.
 lipv_status lipv_set_num_threads(int32_t n);
 
 // The most threads that a call may use.

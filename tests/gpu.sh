@@ -9,7 +9,13 @@ cd "$(dirname "$0")/.."
 export PYTHONPATH=python${PYTHONPATH:+:$PYTHONPATH} LD_LIBRARY_PATH=build${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 with_nvcc() {
-    nvcc -O2 -Iinclude "$1" -o build/gpu-program -Lbuild -llipv && build/gpu-program
+    local program=build/gpu-${1%%/*}
+    nvcc -O2 -Iinclude "$1" -o "$program" -Lbuild -llipv && "$program"
+}
+
+# TF32 would round the test networks' convolutions to 10 bits.
+with_pytest() {
+    NVIDIA_TF32_OVERRIDE=0 LIPV_TEST_DEVICE=cuda python3 -m pytest -q --tb=short "$@"
 }
 
 run_part() {
@@ -20,11 +26,9 @@ run_part() {
                 build/abi-tests --quiet --ignored cuda::gpu::results cuda::gpu::an_unusable
             ;;
         example) with_nvcc examples/cuda.c ;;
-        python)
-            # TF32 would round the test networks' convolutions to 10 bits.
-            NVIDIA_TF32_OVERRIDE=0 LIPV_TEST_DEVICE=cuda python3 -m pytest -q --tb=short \
-                tests/python/{gpu_torch,test_torch,test_diffusers}.py
-            ;;
+        python) with_pytest tests/python/{gpu_torch,test_torch*,test_diffusers*,test_openai*}.py ;;
+        expandable) PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True with_pytest tests/python/{gpu,test}_torch.py ;;
+        malloc-async) PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync with_pytest tests/python/{gpu,test}_torch.py ;;
         bench-c) with_nvcc benches/cuda.c ;;
         bench-python) python3 benches/python.py cuda ;;
         *) echo "there is no part called $1" >&2 && false ;;
@@ -32,7 +36,7 @@ run_part() {
 }
 
 failed=
-for part in ${@:-abi example python memcheck racecheck synccheck bench-c bench-python}; do
+for part in ${@:-abi example python expandable malloc-async memcheck racecheck synccheck bench-c bench-python}; do
     echo "== $part"
     run_part "$part" || failed+=" $part"
 done

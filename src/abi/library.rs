@@ -1,12 +1,26 @@
 //! Messages, the version, threads and the SIMD level.
 
-use super::enums::*;
-use super::guard::{guard, last_error};
+use super::guard::guard;
 use crate::cpu::level::{self, Tier};
-use crate::cpu::pool::{self, MOST_THREADS};
+use crate::cpu::threads::{self, MOST_THREADS};
 use crate::error::status::*;
-use crate::error::{refuse, require};
+use crate::error::{message, refuse, require};
+use crate::job::constants::*;
 use libc::c_char;
+
+/// What takes a lock or allocates on first use is done when the library loads. Later a forked child
+/// might find the lock held, or the heap might be full.
+#[used]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn prepare() {
+        level::current();
+        message::get();
+        threads::prepare();
+    }
+    prepare
+};
 
 /// The version, such as "1.2.3", as static text.
 #[unsafe(no_mangle)]
@@ -22,12 +36,12 @@ pub extern "C" fn lipv_status_string(status: lipv_status) -> *const c_char {
         LIPV_ERROR_NULL => c"a required pointer is NULL",
         LIPV_ERROR_RANGE => c"a number is out of range",
         LIPV_ERROR_SWAPPED => c"alpha_bar_t and alpha_bar_prev look swapped",
-        LIPV_ERROR_FIRST_STEP => c"a chain's first step needs a schedule",
+        LIPV_ERROR_FIRST_STEP => c"a chain's lowest timestep needs a schedule",
         LIPV_ERROR_OVERLAP => c"buffers overlap",
         LIPV_ERROR_ALIGNMENT => c"a buffer is misaligned",
         LIPV_ERROR_TOO_LARGE => c"a size is too large",
         LIPV_ERROR_ENUM => c"an enumeration has an unknown value",
-        LIPV_ERROR_STRUCT_SIZE => c"a struct does not match this version",
+        LIPV_ERROR_STRUCT_SIZE => c"a struct has the wrong size, or was not initialised",
         LIPV_ERROR_CONFLICT => c"options contradict each other",
         LIPV_ERROR_MISSING => c"a required choice is missing",
         LIPV_ERROR_SPACING => c"the spacing is malformed or impossible",
@@ -46,17 +60,17 @@ pub extern "C" fn lipv_status_string(status: lipv_status) -> *const c_char {
 
 /// This thread's last failure: the argument, its value and the remedy. It is "" before the first,
 /// and a success does not clear it. The text belongs to the thread, and its next failure replaces
-/// it.
+/// it. Up to 4,096 living threads can each hold one.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_last_error() -> *const c_char {
-    last_error()
+    message::get()
 }
 
 /// Sets the most threads that a call may use, the caller's included, for the whole process.
 ///
 /// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-/// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call uses threads from
-/// about 120 microseconds of work, or from 20 when it follows closely on another.
+/// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call wakes lipv's threads
+/// from about 100 microseconds of work, and uses the host's (see lipv_batch) from about 10.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
     guard(move || {
@@ -65,7 +79,7 @@ pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
             LIPV_ERROR_RANGE,
             "the number of threads is {n}, but must be from 1 to {MOST_THREADS}, or 0 for the default"
         );
-        pool::set_threads(n as usize);
+        threads::set_limit(n as usize);
         Ok(())
     })
 }
@@ -73,7 +87,7 @@ pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
 /// The most threads that a call may use.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_num_threads() -> i32 {
-    pool::threads() as i32
+    threads::count() as i32
 }
 
 /// Sets the SIMD level, one of LIPV_SIMD_*, for the whole process. Results do not depend on it.

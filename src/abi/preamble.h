@@ -5,7 +5,8 @@
  * Every call
  *
  *   Results go into the caller's buffers. A refused call returns a status other than LIPV_OK,
- *   writes nothing, and leaves its reason in lipv_last_error(). No call prints or aborts.
+ *   writes nothing, and leaves its reason in lipv_last_error(). No call prints or aborts,
+ *   even when memory runs out.
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
@@ -18,28 +19,24 @@
  *   Any thread may call at any time. The host may fork, dlclose, flush denormals, change the
  *   rounding mode or trap on floating-point exceptions: results stay the same, and its settings
  *   are as it left them. Like any maths library, lipv may raise sticky flags such as "inexact".
+ *   Its threads take none of the host's signals.
  *
- * Calls that take a struct
+ * Calls over a batch
  *
- *   Zero the struct, then set struct_size to its sizeof. A field left at 0 has its default, and
- *   later versions only append fields. These mean the same in each struct that has them:
+ *   lipv_batch, lipv_step_args and lipv_loss_args each start from their own init call, which sets
+ *   the defaults. Then set the fields that you want. Such a struct may be copied and used again,
+ *   but one that no init call made is refused. Later versions only append fields.
  *
- *     batch         the number of samples
- *     sample_size   the number of elements in one sample of x, such as C * H * W
- *     dtype         the type of the tensors: LIPV_F32 (default), LIPV_F64, LIPV_F16 or LIPV_BF16
- *     device        LIPV_DEVICE_CPU (default) or LIPV_DEVICE_CUDA
- *     stream        with CUDA, the cudaStream_t or CUstream to queue on; NULL is the default stream
- *     t             the timestep of every sample
- *     t_per_sample  one timestep for each sample, in place of t
- *
- *   Tensors are dense and row-major, with batch * sample_size elements unless said otherwise.
+ *   Tensors are dense and row-major, with batch * sample_size elements of the batch's dtype unless
+ *   said otherwise. t points to t_count timesteps: 1 for the whole batch, or one for each sample.
  *   A timestep is always the training timestep, the number that the network is given, counted from
  *   0, also after respacing. One that the schedule does not keep is refused.
  *
- * CUDA (assembled and checked against a mock driver, but not yet run on a GPU)
+ * CUDA (run on an interpreter of its kernels, but not yet on a GPU)
  *
- *   Tensors are device pointers, and the call returns without waiting for the GPU. t_per_sample
- *   may be in host memory, where it is read before the call returns, or on the device, where a bad
- *   timestep gives NaN for its sample. The first call with a given schedule and options prepares a
- *   kernel and tables. Later ones allocate nothing and can be captured in a CUDA graph.
+ *   Tensors are device pointers, and the call returns without waiting for the GPU. t may be in host
+ *   memory, where it is read before the call returns, or on the device, where a bad timestep gives
+ *   NaN for its sample. The first call with a given schedule and options prepares a kernel and
+ *   tables, and may wait. Calls can be captured in a CUDA graph, which repeats the generated noise
+ *   that it captured.
  */

@@ -1,10 +1,11 @@
 //! The schedule handle.
 
-use super::args::{choose, struct_size};
 use super::guard::guard;
 use crate::error::status::lipv_status;
-use crate::error::{Result, refuse, require};
+use crate::error::{Result, refuse, require, reserve};
 use crate::job::Extent;
+use crate::job::constants::*;
+use crate::job::options::{check_size, unknown};
 use crate::schedule::Schedule;
 use crate::schedule::betas::{Betas, check_steps};
 use crate::schedule::spacing::{self, Spacing};
@@ -21,6 +22,7 @@ pub struct lipv_schedule {
     pub(super) on_gpus: crate::cuda::Tables,
 }
 
+#[inline(always)]
 pub(super) unsafe fn handle<'a>(schedule: *const lipv_schedule) -> Result<&'a lipv_schedule> {
     // SAFETY: a handle is NULL or one that `create` made.
     match unsafe { schedule.as_ref() } {
@@ -32,9 +34,11 @@ pub(super) unsafe fn handle<'a>(schedule: *const lipv_schedule) -> Result<&'a li
 unsafe fn create(out: *mut *mut lipv_schedule, make: impl Fn() -> Result<Schedule>) -> lipv_status {
     guard(|| {
         Extent::of("out", out, 1).check()?;
-        let handle = lipv_schedule { schedule: make()?, on_gpus: Default::default() };
+        // `Box::new` would abort if memory ran out.
+        let mut handle = reserve(1)?;
+        handle.push(lipv_schedule { schedule: make()?, on_gpus: Default::default() });
         // SAFETY: the caller's `out` has room for a pointer.
-        unsafe { out.write(Box::into_raw(Box::new(handle))) };
+        unsafe { out.write(Box::into_raw(handle.into_boxed_slice()).cast()) };
         Ok(())
     })
 }
@@ -157,7 +161,10 @@ pub unsafe extern "C" fn lipv_schedule_respace(
     unsafe {
         respace(schedule, out, |total| {
             Extent::of("spacing", spacing, 1).check()?;
-            spacing::by_text(total, &CStr::from_ptr(spacing).to_string_lossy())
+            match CStr::from_ptr(spacing).to_str() {
+                Ok(text) => spacing::by_text(total, text),
+                Err(_) => refuse!(LIPV_ERROR_SPACING, "the spacing is not UTF-8 text"),
+            }
         })
     }
 }
@@ -171,11 +178,17 @@ pub unsafe extern "C" fn lipv_schedule_respace_n(
     offset: i64,
     out: *mut *mut lipv_schedule,
 ) -> lipv_status {
-    use Spacing::*;
     // SAFETY: the caller's pointers.
     unsafe {
         respace(schedule, out, |total| {
-            let spacing = choose("spacing", spacing, [OpenAi, Ddim, Leading, Trailing, Linspace])?;
+            let spacing = match spacing {
+                LIPV_SPACING_OPENAI => Spacing::OpenAi,
+                LIPV_SPACING_DDIM => Spacing::Ddim,
+                LIPV_SPACING_LEADING => Spacing::Leading,
+                LIPV_SPACING_TRAILING => Spacing::Trailing,
+                LIPV_SPACING_LINSPACE => Spacing::Linspace,
+                other => return Err(unknown("spacing", other, "LIPV_SPACING_")),
+            };
             spacing::by_count(total, n, spacing, offset)
         })
     }
@@ -198,7 +211,7 @@ pub unsafe extern "C" fn lipv_schedule_keep(
 }
 
 /// Frees a schedule, and does nothing with NULL. No call may still be using it, and no CUDA graph
-/// that was captured with it may run again. It waits for CUDA work that uses it.
+/// that was captured with it may run again. It waits for queued CUDA work that needs it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_free(schedule: *mut lipv_schedule) {
     if !schedule.is_null() {
@@ -252,14 +265,14 @@ pub struct lipv_coefficients {
     /// 1 - alpha_bar / alpha_bar_prev.
     pub beta: c_double,
     pub alpha_bar: c_double,
-    /// alpha_bar at the previous kept step, or 1 at the chain's first.
+    /// alpha_bar at the previous kept step, or 1 at the chain's lowest timestep.
     pub alpha_bar_prev: c_double,
-    /// 0 at the chain's first step.
+    /// 0 at the chain's lowest timestep.
     pub beta_tilde: c_double,
     /// The posterior mean is mean_x0 * x0 + mean_x * x.
     pub mean_x0: c_double,
     pub mean_x: c_double,
-    /// log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the chain's first step.
+    /// log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the lowest timestep.
     pub min_log_variance: c_double,
     /// log(beta) - min_log_variance, without the cancellation of that subtraction.
     pub gap: c_double,
@@ -275,10 +288,12 @@ pub unsafe extern "C" fn lipv_schedule_at(
     // SAFETY: the caller's pointers, of which `out` has the size that it states.
     guard(|| unsafe {
         let schedule = &handle(schedule)?.schedule;
-        let struct_size = struct_size("out", out)?;
+        Extent::of("out", out.cast::<size_t>(), 1).check()?;
+        let struct_size = out.cast::<size_t>().read();
+        check_size::<lipv_coefficients>(struct_size)?;
         let position = schedule.find("t", t)?;
         let (link, step) = (schedule.links[position], schedule.doubles[position]);
-        let known = lipv_coefficients {
+        out.write(lipv_coefficients {
             struct_size,
             beta: link.own.lost,
             alpha_bar: link.after().kept,
@@ -288,9 +303,7 @@ pub unsafe extern "C" fn lipv_schedule_at(
             mean_x: step.mean_from_x,
             min_log_variance: step.log_middle - step.half_gap,
             gap: 2.0 * step.half_gap,
-        };
-        let bytes = struct_size.min(size_of_val(&known));
-        out.cast::<u8>().copy_from_nonoverlapping((&raw const known).cast(), bytes);
+        });
         Ok(())
     })
 }

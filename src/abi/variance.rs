@@ -3,9 +3,9 @@
 use super::guard::guard;
 use crate::cpu::variance::{Arrays, full_precision, rounded};
 use crate::error::status::lipv_status;
-use crate::error::{Result, refuse, require};
+use crate::error::{Result, require};
 use crate::job::Extent;
-use crate::math::variance::Scalars;
+use crate::math::curve::Scalars;
 use libc::{c_double, c_float, size_t};
 
 /// The reference result: writes Sigma for each of the n values of v, rounded to 6 decimal places.
@@ -14,9 +14,10 @@ use libc::{c_double, c_float, size_t};
 ///     f          = (v + 1) / 2
 ///     Sigma      = exp(f * log(beta_t) + (1 - f) * log(beta_tilde))
 ///
-/// The bits are those that CPython gives for these lines and round(Sigma, 6). v is never clamped.
+/// The result is exactly what Python computes for these lines and round(Sigma, 6).
+/// v is never clamped.
 /// beta_t must be in (0, 1], alpha_bar_t in [0, 1), and alpha_bar_prev in (0, 1) and at least
-/// alpha_bar_t. The three need not agree exactly with each other. At a chain's first step, where
+/// alpha_bar_t. The three need not agree exactly with each other. At a chain's lowest timestep, where
 /// alpha_bar_prev is 1, use lipv_variance_at. out may be v.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_learned_variance(
@@ -72,12 +73,7 @@ unsafe fn run<F>(
     guard(
         #[inline(always)]
         || {
-            let Scalars { beta_t, alpha_bar_t, alpha_bar_prev } = step;
-            let in_order = 0.0 <= alpha_bar_t && alpha_bar_t <= alpha_bar_prev;
-            let inside = 0.0 < alpha_bar_prev && alpha_bar_prev < 1.0;
-            if !(0.0 < beta_t && beta_t <= 1.0 && in_order && inside) {
-                return explain(&step);
-            }
+            check(&step)?;
             let (input, output) = (Extent::of("v", v, n), Extent::of("out", out, n));
             input.check()?;
             output.check()?;
@@ -89,26 +85,30 @@ unsafe fn run<F>(
     )
 }
 
-/// Says what is wrong with scalars that were refused.
-#[cold]
-#[inline(never)]
-fn explain(&Scalars { beta_t, alpha_bar_t, alpha_bar_prev }: &Scalars) -> Result {
-    for (name, value, range, valid) in [
-        ("beta_t", beta_t, "(0, 1]", 0.0 < beta_t && beta_t <= 1.0),
-        ("alpha_bar_t", alpha_bar_t, "[0, 1)", (0.0..1.0).contains(&alpha_bar_t)),
-        ("alpha_bar_prev", alpha_bar_prev, "(0, 1]", 0.0 < alpha_bar_prev && alpha_bar_prev <= 1.0),
-    ] {
-        require!(valid, LIPV_ERROR_RANGE, "{name} is {value:?}, but must be in {range}");
-    }
+#[inline(always)]
+fn check(step: &Scalars) -> Result {
+    let Scalars { beta_t, alpha_bar_t, alpha_bar_prev } = step;
+    let inside = |name: &str, value: &f64, range: &str, valid| {
+        require!(valid, LIPV_ERROR_RANGE, "{} is {value:?}, but must be in {}", { name }, {
+            range
+        });
+        Ok(())
+    };
+    inside("beta_t", beta_t, "(0, 1]", 0.0 < *beta_t && *beta_t <= 1.0)?;
+    inside("alpha_bar_t", alpha_bar_t, "[0, 1)", (0.0..1.0).contains(alpha_bar_t))?;
+    let in_range = 0.0 < *alpha_bar_prev && *alpha_bar_prev <= 1.0;
+    inside("alpha_bar_prev", alpha_bar_prev, "(0, 1]", in_range)?;
     require!(
         alpha_bar_prev >= alpha_bar_t,
         LIPV_ERROR_SWAPPED,
         "alpha_bar_prev is {alpha_bar_prev:?} and alpha_bar_t is {alpha_bar_t:?}: the two look \
          swapped, since alpha_bar falls as t rises"
     );
-    refuse!(
+    require!(
+        *alpha_bar_prev < 1.0,
         LIPV_ERROR_FIRST_STEP,
-        "alpha_bar_prev is 1: at a chain's first step beta_tilde is 0 and has no logarithm. Use a \
-         schedule (lipv_variance_at, lipv_step), which handles that step"
-    )
+        "alpha_bar_prev is 1: at a chain's lowest timestep beta_tilde is 0 and has no logarithm. \
+         Use a schedule (lipv_variance_at, lipv_step), which handles that step"
+    );
+    Ok(())
 }

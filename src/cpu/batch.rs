@@ -1,150 +1,180 @@
 //! Cuts a job into tasks for threads, and those into blocks.
 //!
 //! Where the cuts fall inside a sample depends on its size alone, and partial sums are added in
-//! order. So a mean has the same bits on any number of threads and in any batch.
+//! order. So an average has the same bits on any number of threads and in any batch.
 
-use super::block::{Block, Context, Kernel, Scratch, Sums};
+use super::block::Block;
+use super::context::{Context, Kernel, Sums};
 use super::float::Float;
-use super::{pool, rows};
+use super::rows;
+use super::threads::Threads;
 use crate::error::{Result, reserve};
 use crate::job::Checked;
-use crate::math::formula::{Formula, MEANS};
-use std::mem::MaybeUninit;
+use crate::math::formula::{AVERAGES, Formula, Input};
+use crate::math::loss::MaskAverage;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The fewest elements that are worth a task.
 const TASK: usize = 8192;
 /// The most partial sums that are held at once, and so the most parts of a sample.
 const PARTS: usize = 512;
-const PICOSECONDS_PER_NORMAL: usize = 300;
+const PICOSECONDS_PER_NORMAL: usize = 400;
 const PICOSECONDS_PER_RANK: usize = 1000;
-const PICOSECONDS_PER_SAMPLE: usize = 1000;
+const PICOSECONDS_PER_SAMPLE: usize = 2000;
 
-pub fn run<K: Formula>(job: &Checked) -> Result {
-    if job.double { run_in::<f64, K>(job) } else { run_in::<f32, K>(job) }
+#[inline(always)]
+pub fn run<K: Formula>(job: Checked) -> Result {
+    if !job.form().inputs.contains(Input::Mask as usize) {
+        return run_once::<K>(job);
+    }
+    let mut averages = reserve::<f64>(job.batch())?;
+    let scratch = averages.as_mut_ptr().expose_provenance();
+    // SAFETY: there is room for a number of either type for each sample.
+    unsafe { job.after_averaging_the_mask(scratch, run_once::<MaskAverage>, run_once::<K>) }
 }
 
-fn run_in<F: Float, K: Formula>(job: &Checked) -> Result {
-    let context = Context::<F>::new(job, K::AVERAGES)?;
-    if job.is_empty() {
-        return Ok(());
+#[inline(always)]
+fn run_once<K: Formula>(job: Checked) -> Result {
+    let kernels = (rows::apply::<f64, K>, rows::apply::<f32, K>);
+    match job.is_double() {
+        true => run_in::<f64>(job, 2 * K::PICOSECONDS, kernels.0, rows::rank::<f64, K>),
+        false => run_in::<f32>(job, K::PICOSECONDS, kernels.1, rows::rank::<f32, K>),
     }
-    let each = K::PICOSECONDS * size_of::<F>() / 4
-        + job.generator.map_or(0, |_| PICOSECONDS_PER_NORMAL)
-        + job.rank.map_or(0, |_| PICOSECONDS_PER_RANK)
-        + PICOSECONDS_PER_SAMPLE / job.sample_size;
-    pool::with_threads_for((job.batch * job.sample_size).saturating_mul(each), |threads| {
-        match job.rank {
-            Some(rank) => ranked(&context, threads, rank, rows::rank::<F, K>, rows::apply::<F, K>)?,
-            None if job.sample_size <= Block::capacity::<F>() => {
-                small_samples(&context, threads, rows::apply::<F, K>)
-            }
-            None => large_samples(&context, threads, rows::apply::<F, K>),
-        }
-        Ok(())
-    })
+}
+
+fn run_in<F: Float>(
+    job: Checked,
+    picoseconds: usize,
+    kernel: Kernel<F>,
+    to_rank: Kernel<F>,
+) -> Result {
+    let context = Context::<F>::new(job, kernel)?;
+    let per_element = picoseconds
+        + job.draw().map_or(0, |_| PICOSECONDS_PER_NORMAL)
+        + job.rank().map_or(0, |_| PICOSECONDS_PER_RANK);
+    let per_sample = job.sample_size().saturating_mul(per_element).max(PICOSECONDS_PER_SAMPLE);
+    let threads = Threads::for_work(per_sample.saturating_mul(job.batch()), job.team());
+    match job.rank() {
+        Some(rank) => return ranked(&context, threads, rank, to_rank),
+        None if job.sample_size() <= Block::capacity::<F>() => small_samples(&context, threads),
+        None => large_samples(&context, threads),
+    }
+    Ok(())
 }
 
 /// A block holds whole samples.
-fn small_samples<F: Float>(context: &Context<F>, threads: usize, kernel: Kernel<F>) {
-    let (batch, length) = (context.job.batch, context.job.sample_size);
-    let per_block = Block::most_rows::<F>(length);
+#[inline(always)]
+fn small_samples<F: Float>(context: &Context<F>, threads: Threads) {
+    let (batch, length) = (context.job.batch(), context.job.sample_size());
+    if batch == 1 {
+        // SAFETY: this is the whole job.
+        return unsafe { whole_samples(context, Block { sample: 0, rows: 1, start: 0, length }) };
+    }
+    let per_block = context.most_rows();
     let per_task = per_block * (TASK / Block::capacity::<F>());
-    pool::for_each(batch.div_ceil(per_task), threads, &|_, task| {
-        let mut scratch = MaybeUninit::<Scratch>::uninit();
-        let mut storage;
-        let mut sums: &mut [Sums] = &mut [];
-        if context.averages {
-            storage = [Sums::default(); Block::MOST_ROWS];
-            sums = &mut storage;
-        }
+    threads.for_each(batch.div_ceil(per_task), |_, task| {
         for sample in (task * per_task..batch.min((task + 1) * per_task)).step_by(per_block) {
             let block = Block { sample, rows: per_block.min(batch - sample), start: 0, length };
-            context.run(&block, &mut scratch, kernel, sums, None);
-            context.write_means(sample, &sums[..block.rows.min(sums.len())]);
+            // SAFETY: the block is inside the job, and is this task's alone.
+            unsafe { whole_samples(context, block) };
         }
     });
 }
 
+/// # Safety
+/// As for [`Context::run`].
+#[inline(always)]
+unsafe fn whole_samples<F: Float>(context: &Context<F>, block: Block) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !context.averages() {
+            return context.run(&block, &mut [], Default::default());
+        }
+        let sums = &mut [Sums::default(); Block::MOST_ROWS][..block.rows];
+        context.run(&block, sums, Default::default());
+        context.write_averages(block.sample, sums);
+    }
+}
+
 /// A task is a part of one sample.
-fn large_samples<F: Float>(context: &Context<F>, threads: usize, kernel: Kernel<F>) {
-    let (batch, size) = (context.job.batch, context.job.sample_size);
+#[inline(never)]
+fn large_samples<F: Float>(context: &Context<F>, threads: Threads) {
+    let (batch, size) = (context.job.batch(), context.job.sample_size());
     let part_size = size.div_ceil(PARTS).next_multiple_of(TASK);
     let parts = size.div_ceil(part_size);
     let run_part = |sample, part| {
-        let mut scratch = MaybeUninit::<Scratch>::uninit();
         let mut total = Sums::default();
-        let end = size.min((part + 1) * part_size);
-        for block in Block::within::<F>(sample, part * part_size..end) {
+        for block in context.blocks(sample, part * part_size..size.min((part + 1) * part_size)) {
             let mut sums = [Sums::default()];
-            context.run(&block, &mut scratch, kernel, &mut sums, None);
+            // SAFETY: the block is inside the job, and one task runs each part.
+            unsafe { context.run(&block, &mut sums, Default::default()) };
             total = add(total, sums[0]);
         }
         context.finish_task();
         total
     };
+    let finish = |sample, sums: &mut dyn Iterator<Item = Sums>| {
+        // SAFETY: the sample is in the job, and is finished once.
+        unsafe { context.write_averages(sample, &[sums.fold(Sums::default(), add)]) }
+    };
 
-    let has_means = context.job.means.iter().any(Option::is_some);
-    if !has_means {
-        return pool::for_each(batch * parts, threads, &|_, task| {
+    if !context.averages() {
+        return threads.for_each(batch * parts, |_, task| {
             run_part(task / parts, task % parts);
         });
     }
-    if threads == 1 || batch >= 16 * threads {
-        return pool::for_each(batch, threads, &|_, sample| {
-            let sums = (0..parts).map(|part| run_part(sample, part));
-            context.write_means(sample, &[sums.fold(Sums::default(), add)]);
+    if threads.count == 1 || batch >= 16 * threads.count {
+        return threads.for_each(batch, |_, sample| {
+            finish(sample, &mut (0..parts).map(|part| run_part(sample, part)));
         });
     }
-    let partial = [const { [const { AtomicU64::new(0) }; MEANS] }; PARTS];
+    let partial = [const { [const { AtomicU64::new(0) }; AVERAGES] }; PARTS];
     for first in (0..batch).step_by(PARTS / parts) {
         let tasks = (PARTS / parts).min(batch - first) * parts;
-        pool::for_each(tasks, threads, &|_, task| {
+        threads.for_each(tasks, |_, task| {
             let sums = run_part(first + task / parts, task % parts);
             partial[task].iter().zip(sums).for_each(|(to, sum)| to.store(sum.to_bits(), Relaxed));
         });
         for (index, sample) in partial[..tasks].chunks(parts).enumerate() {
             let read = |sum: &AtomicU64| f64::from_bits(sum.load(Relaxed));
-            let sums = sample.iter().map(|part| part.each_ref().map(read));
-            context.write_means(first + index, &[sums.fold(Sums::default(), add)]);
+            finish(first + index, &mut sample.iter().map(|part| part.each_ref().map(read)));
         }
     }
 }
 
 fn add(left: Sums, right: Sums) -> Sums {
-    std::array::from_fn(|mean| left[mean] + right[mean])
+    std::array::from_fn(|average| left[average] + right[average])
 }
 
 /// A task is whole samples, each gone through twice: to rank its values, then to apply the formula.
+#[inline(never)]
 fn ranked<F: Float>(
     context: &Context<F>,
-    threads: usize,
+    threads: Threads,
     rank: usize,
     to_rank: Kernel<F>,
-    kernel: Kernel<F>,
 ) -> Result {
-    let (batch, size) = (context.job.batch, context.job.sample_size);
+    let (batch, size) = (context.job.batch(), context.job.sample_size());
     let per_task = TASK.div_ceil(size);
     let tasks = batch.div_ceil(per_task);
-    let threads = threads.min(tasks);
-    let mut storage = reserve::<F>(threads * size)?;
+    let mut storage = reserve::<F>(threads.count.min(tasks) * size)?;
     let storage = storage.as_mut_ptr().expose_provenance();
 
-    pool::for_each(tasks, threads, &|thread, task| {
-        let mut scratch = MaybeUninit::<Scratch>::uninit();
+    threads.for_each(tasks, |thread, task| {
         let values =
             std::ptr::with_exposed_provenance_mut::<F>(storage).wrapping_add(thread * size);
         for sample in task * per_task..batch.min((task + 1) * per_task) {
-            for block in Block::within::<F>(sample, 0..size) {
-                // SAFETY: this thread alone uses its `size` elements of the storage.
-                unsafe { context.rank(&block, &mut scratch, to_rank, values.add(block.start)) };
-            }
-            // SAFETY: as above, and the blocks have filled them.
-            let values = unsafe { std::slice::from_raw_parts_mut(values, size) };
-            let (_, &mut below, rest) = values.select_nth_unstable_by_key(rank, F::sort_key);
-            let above = rest.iter().copied().min_by_key(F::sort_key).unwrap_or(below);
-            for block in Block::within::<F>(sample, 0..size) {
-                context.run(&block, &mut scratch, kernel, &mut [], Some([below, above]));
+            // SAFETY: this thread alone has the sample, and its `size` elements of the storage.
+            unsafe {
+                for block in context.blocks(sample, 0..size) {
+                    context.rank(&block, to_rank, values.add(block.start));
+                }
+                let values = std::slice::from_raw_parts_mut(values, size);
+                let (_, &mut below, rest) = values.select_nth_unstable_by_key(rank, F::sort_key);
+                let above = rest.iter().copied().min_by_key(F::sort_key).unwrap_or(below);
+                for block in context.blocks(sample, 0..size) {
+                    context.run(&block, &mut [], [below, above]);
+                }
             }
         }
         context.finish_task();

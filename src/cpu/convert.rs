@@ -19,8 +19,8 @@ pub unsafe fn widen<F: Float>(dtype: Dtype, from: *const u8, to: *mut F, count: 
         with_simd!(simd => {
             match dtype {
                 Dtype::F16 => from_f16(simd, from.cast(), to.cast(), count),
-                Dtype::Bf16 => each(from.cast(), to.cast(), count, |bits: u16| u32::from(bits) << 16),
-                _ => each(from.cast(), to.cast(), count, |single: f32| f64::from(single)),
+                Dtype::Bf16 => convert_each(from.cast(), to.cast(), count, |bits: u16| u32::from(bits) << 16),
+                _ => convert_each(from.cast(), to.cast(), count, |single: f32| f64::from(single)),
             }
         })
     }
@@ -36,7 +36,7 @@ pub unsafe fn narrow(dtype: Dtype, from: *const f32, to: *mut u8, count: usize) 
         with_simd!(simd => {
             match dtype {
                 Dtype::F16 => to_f16(simd, from, to.cast(), count),
-                _ => each(from, to.cast(), count, bf16::from_f32),
+                _ => convert_each(from, to.cast(), count, bf16::from_f32),
             }
         })
     }
@@ -44,7 +44,12 @@ pub unsafe fn narrow(dtype: Dtype, from: *const f32, to: *mut u8, count: usize) 
 
 /// A loop that the compiler vectorises.
 #[inline(always)]
-unsafe fn each<A: Copy, B>(from: *const A, to: *mut B, count: usize, convert: impl Fn(A) -> B) {
+unsafe fn convert_each<A: Copy, B>(
+    from: *const A,
+    to: *mut B,
+    count: usize,
+    convert: impl Fn(A) -> B,
+) {
     // SAFETY: the promise made to `widen` or `narrow`.
     unsafe {
         let to = std::slice::from_raw_parts_mut(to.cast::<std::mem::MaybeUninit<B>>(), count);
@@ -73,7 +78,7 @@ unsafe fn from_f16<S: Simd>(simd: S, from: *const f16, to: *mut f32, count: usiz
                 done += 8;
             }
         }
-        each(from.add(done), to.add(done), count - done, f16::to_f32);
+        convert_each(from.add(done), to.add(done), count - done, f16::to_f32);
     }
 }
 
@@ -97,6 +102,6 @@ unsafe fn to_f16<S: Simd>(simd: S, from: *const f32, to: *mut f16, count: usize)
                 done += 8;
             }
         }
-        each(from.add(done), to.add(done), count - done, f16::from_f32);
+        convert_each(from.add(done), to.add(done), count - done, f16::from_f32);
     }
 }

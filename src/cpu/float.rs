@@ -17,10 +17,12 @@ pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
     /// An integer that sorts as a non-negative float does.
     fn sort_key(&self) -> Self::Bits;
     fn table(schedule: &Schedule) -> &[Coefficients<Self>];
+    /// Eight doubles with the same sum.
+    fn as_doubles<S: Simd>(vector: Self::Vector<S>) -> f64x8<S>;
 }
 
 macro_rules! float {
-    ($float:ty, $vector:ident, $dtype:ident, $table:ident) => {
+    ($float:ty, $vector:ident, $dtype:ident, $table:ident, |$value:ident| $as_doubles:expr) => {
         impl Float for $float {
             type Vector<S: Simd> = $vector<S>;
             const DTYPE: Dtype = Dtype::$dtype;
@@ -38,11 +40,16 @@ macro_rules! float {
             fn sort_key(&self) -> Self::Bits {
                 self.to_bits()
             }
+            #[inline(always)]
             fn table(schedule: &Schedule) -> &[Coefficients<Self>] {
                 &schedule.$table
+            }
+            #[inline(always)]
+            fn as_doubles<S: Simd>($value: Self::Vector<S>) -> f64x8<S> {
+                $as_doubles
             }
         }
     };
 }
-float!(f32, f32x16, F32, singles);
-float!(f64, f64x8, F64, doubles);
+float!(f32, f32x16, F32, singles, |vector| vector.widen().0 + vector.widen().1);
+float!(f64, f64x8, F64, doubles, |vector| vector);

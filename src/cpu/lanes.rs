@@ -6,7 +6,7 @@
 use super::float::Float;
 use super::memory::{self, VECTOR};
 use crate::math::real::{Bits, Floor, Real, Single, operators_with_constants};
-use fearless_simd::{prelude::*, u32x16};
+use fearless_simd::{f64x8, prelude::*, u32x16};
 use std::ops::{Add, BitAnd, BitXor, Div, Mul, Neg, Sub};
 
 /// `N` vectors that go through each operation together. A polynomial is one long chain of
@@ -27,8 +27,13 @@ pub const fn is_medium<S: Simd>() -> bool {
     S::u8s::LEN == VECTOR / 2
 }
 
+/// Whether fused multiply-adds are emulated, which is so slow that no loop is tuned for it.
+pub const fn emulates_fma<S: Simd>() -> bool {
+    cfg!(target_arch = "x86_64") && S::u8s::LEN == 16
+}
+
 /// `array::from_fn`, but certain to be inlined.
-macro_rules! each {
+macro_rules! per_vector {
     ($index:ident => $value:expr) => {{
         let $index = 0;
         let mut values = [$value; N];
@@ -41,7 +46,7 @@ macro_rules! each {
     }};
 }
 
-pub(super) use each;
+pub(super) use per_vector;
 
 impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
     #[inline(always)]
@@ -58,7 +63,9 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
         let bytes = count * size_of::<F>();
         // SAFETY: the caller's promise.
         unsafe {
-            Self(each!(i => memory::load(simd, from.add(i * F::LANES).cast(), bytes).bitcast()))
+            Self(
+                per_vector!(i => memory::load(simd, from.add(i * F::LANES).cast(), bytes).bitcast()),
+            )
         }
     }
 
@@ -107,31 +114,24 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
         all.all_true()
     }
 
-    /// Adds the first `count` lanes of each vector to `total`, in order.
+    /// Zeroes all but the first `count` lanes, if they do not fill a vector.
     #[inline(always)]
-    pub fn add_to(self, total: &mut Lanes<S, F>, count: usize) {
-        let index = F::Vector::from_fn(self.0[0].token(), |lane| F::from(lane as u8));
-        for vector in self.0 {
-            let sum = total.0[0] + vector;
-            total.0[0] = match count == F::LANES {
-                true => sum,
-                false => index.simd_lt(F::from(count as u8)).select(sum, total.0[0]),
-            };
+    pub fn first(self, count: usize) -> Self {
+        if count >= F::LANES {
+            return self;
         }
+        let simd = self.0[0].token();
+        let inside =
+            F::Vector::from_fn(simd, |lane| F::from(lane as u8)).simd_lt(F::from(count as u8));
+        Self(per_vector!(i => inside.select(self.0[i], F::Vector::splat(simd, F::default()))))
     }
-}
 
-impl<S: Simd, F: Float> Lanes<S, F> {
-    /// Adds halves together until one lane is left.
+    /// Adds the vectors to `total`, in order.
     #[inline(always)]
-    pub fn sum(self) -> f64 {
-        let [mut sum] = self.0;
-        if F::LANES == 16 {
-            sum += sum.slide::<8>(sum);
+    pub fn add_to(self, total: &mut f64x8<S>) {
+        for vector in self.0 {
+            *total += F::as_doubles(vector);
         }
-        sum += sum.slide::<4>(sum);
-        sum += sum.slide::<2>(sum);
-        (sum[0] + sum[1]).into()
     }
 }
 
@@ -141,7 +141,7 @@ macro_rules! operators {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
-                Self(each!(i => self.0[i].$method(other.0[i])))
+                Self(per_vector!(i => self.0[i].$method(other.0[i])))
             }
         }
     )*};
@@ -154,7 +154,7 @@ impl<S: Simd, F: Float, const N: usize> Neg for Lanes<S, F, N> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
-        Self(each!(i => -self.0[i]))
+        Self(per_vector!(i => -self.0[i]))
     }
 }
 
@@ -169,38 +169,42 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
     }
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        if const { cfg!(target_arch = "x86_64") && S::u8s::LEN == 16 } {
+        if const { emulates_fma::<S>() } {
             return emulated_mul_add(self, factor, addend);
         }
-        Self(each!(i => self.0[i].mul_add_precise(factor.0[i], addend.0[i])))
+        Self(per_vector!(i => self.0[i].mul_add_precise(factor.0[i], addend.0[i])))
     }
     #[inline(always)]
     fn abs(self) -> Self {
-        Self(each!(i => self.0[i].abs()))
+        Self(per_vector!(i => self.0[i].abs()))
     }
     #[inline(always)]
     fn sqrt(self) -> Self {
-        Self(each!(i => self.0[i].sqrt()))
+        Self(per_vector!(i => self.0[i].sqrt()))
     }
     #[inline(always)]
     fn lt(self, other: Self) -> Self::Mask {
-        each!(i => self.0[i].simd_lt(other.0[i]))
+        per_vector!(i => self.0[i].simd_lt(other.0[i]))
     }
     #[inline(always)]
     fn le(self, other: Self) -> Self::Mask {
-        each!(i => self.0[i].simd_le(other.0[i]))
+        per_vector!(i => self.0[i].simd_le(other.0[i]))
+    }
+    #[inline(always)]
+    fn is_zero(self) -> Self::Mask {
+        per_vector!(i => self.0[i].simd_eq(F::default()))
     }
     #[inline(always)]
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
-        Self(each!(i => mask[i].select(if_true.0[i], if_false.0[i])))
+        Self(per_vector!(i => mask[i].select(if_true.0[i], if_false.0[i])))
     }
     #[inline(always)]
     fn to_bits(self) -> Self::Bits {
-        Words(each!(i => self.0[i].to_bits()))
+        Words(per_vector!(i => self.0[i].to_bits()))
     }
     #[inline(always)]
     fn from_bits(bits: Self::Bits) -> Self {
-        Self(each!(i => F::Vector::from_bits(bits.0[i])))
+        Self(per_vector!(i => F::Vector::from_bits(bits.0[i])))
     }
     #[inline(always)]
     fn patch<const RESULTS: usize>(
@@ -222,7 +226,12 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
         if_true: impl FnOnce() -> [Self; RESULTS],
         if_false: impl FnOnce() -> [Self; RESULTS],
     ) -> [Self; RESULTS] {
-        if condition[0].all_true() { if_true() } else { if_false() }
+        // A mask that differs between lanes has only one vector.
+        let mut results = [Self::splat(condition[0].token(), F::default()); RESULTS];
+        if condition[0].any_true() {
+            results = if_true();
+        }
+        Self::patch(condition, results, if_false)
     }
 }
 
@@ -233,7 +242,7 @@ fn emulated_mul_add<S: Simd, F: Float, const N: usize>(
     factor: Lanes<S, F, N>,
     addend: Lanes<S, F, N>,
 ) -> Lanes<S, F, N> {
-    Lanes(each!(i => value.0[i].mul_add_precise(factor.0[i], addend.0[i])))
+    Lanes(per_vector!(i => value.0[i].mul_add_precise(factor.0[i], addend.0[i])))
 }
 
 impl<S: Simd, F: Float, const N: usize> Bits for Words<S, F, N> {
@@ -243,30 +252,30 @@ impl<S: Simd, F: Float, const N: usize> Bits for Words<S, F, N> {
     }
     #[inline(always)]
     fn shift_left(self, count: u32) -> Self {
-        Self(each!(i => self.0[i] << count))
+        Self(per_vector!(i => self.0[i] << count))
     }
     #[inline(always)]
     fn shift_right(self, count: u32) -> Self {
-        Self(each!(i => self.0[i] >> count))
+        Self(per_vector!(i => self.0[i] >> count))
     }
 }
 
 impl<S: Simd, const N: usize> Floor for Lanes<S, f64, N> {
     #[inline(always)]
     fn floor(self) -> Self {
-        Self(each!(i => self.0[i].floor()))
+        Self(per_vector!(i => self.0[i].floor()))
     }
 }
 
 impl<S: Simd, const N: usize> Single for Lanes<S, f32, N> {
     #[inline(always)]
     fn wide_product(word: Self::Bits, factor: u32) -> [Self::Bits; 2] {
-        let products = each!(i => high_and_low(word.0[i], factor));
-        [Words(each!(i => products[i].0)), Words(each!(i => products[i].1))]
+        let products = per_vector!(i => high_and_low(word.0[i], factor));
+        [Words(per_vector!(i => products[i].0)), Words(per_vector!(i => products[i].1))]
     }
     #[inline(always)]
     fn from_signed(word: Self::Bits) -> Self {
-        Self(each!(i => word.0[i].cast_signed().to_float()))
+        Self(per_vector!(i => word.0[i].cast_signed().to_float()))
     }
 }
 

@@ -24,18 +24,6 @@ pub fn best() -> Tier {
     }
 }
 
-/// Detection takes a lock, which a child forked at that moment would never see released. So it is
-/// done when the library loads.
-#[cfg(target_os = "linux")]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static DETECT_ON_LOAD: extern "C" fn() = {
-    extern "C" fn detect() {
-        current();
-    }
-    detect
-};
-
 /// Returns false, and changes nothing, if the processor lacks `tier`.
 pub fn set(tier: Tier) -> bool {
     let available = tier <= best();
@@ -62,15 +50,19 @@ pub fn current() -> Tier {
 
 /// Compiles `$body` for each tier, with `$simd` as its token, and runs the one in use.
 macro_rules! with_simd {
-    ($simd:ident => $body:expr) => {{
+    ($simd:ident => $body:expr) => {
+        with_simd!(without_its_instructions $simd => fearless_simd::Simd::vectorize(
+            $simd,
+            #[inline(always)]
+            move || $body,
+        ))
+    };
+    // For a body that only chooses, and calls `vectorize` itself.
+    (without_its_instructions $simd:ident => $body:expr) => {{
         macro_rules! run_with {
             ($token:expr) => {{
                 let $simd = $token;
-                fearless_simd::Simd::vectorize(
-                    $simd,
-                    #[inline(always)]
-                    move || $body,
-                )
+                $body
             }};
         }
         #[cfg(target_arch = "x86_64")]

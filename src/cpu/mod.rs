@@ -2,6 +2,7 @@
 
 mod batch;
 mod block;
+mod context;
 mod convert;
 mod float;
 mod lanes;
@@ -9,8 +10,10 @@ pub mod level;
 mod memory;
 mod noise;
 mod pairs;
-pub mod pool;
+mod piece;
+mod pool;
 mod rows;
+pub mod threads;
 pub mod variance;
 
 pub use batch::run;

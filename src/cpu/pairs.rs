@@ -6,7 +6,7 @@
 use super::lanes::is_wide;
 use super::level::with_simd;
 use super::memory::{VECTOR, load, store};
-use crate::job::{Packing, Tensor};
+use crate::job::Tensor;
 use fearless_simd::{prelude::*, u8x64};
 
 const SHORT_RUN: usize = VECTOR / 2;
@@ -32,6 +32,14 @@ static SHUFFLES: [[[u8; VECTOR]; 3]; SHORT_RUN + 1] = {
     shuffles
 };
 
+/// `count` elements of a half from its element `first` on, where the halves alternate in `run`s.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub run: usize,
+    pub first: usize,
+    pub count: usize,
+}
+
 /// A walk through some bytes of one half.
 struct Cursor {
     at: *mut u8,
@@ -42,8 +50,8 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(tensor: &Tensor, first: usize, count: usize) -> Self {
-        let Packing::Paired { run, half } = tensor.packing else { unreachable!() };
+    fn new(tensor: &Tensor, Span { run, first, count }: Span) -> Self {
+        let half = tensor.half().expect("only a pair has halves");
         let (size, into_run) = (tensor.dtype.size(), first % run);
         let offset = (2 * first - into_run + half * run) * size;
         let at = std::ptr::with_exposed_provenance_mut(tensor.address + offset);
@@ -135,12 +143,12 @@ impl Cursor {
     }
 }
 
-/// Copies `count` elements of one half, from its element `first` on.
+/// Copies a span of one half.
 ///
 /// # Safety
 /// Those elements and their partners must be readable. `to` needs room for a vector more.
-pub unsafe fn unzip(tensor: &Tensor, first: usize, count: usize, to: *mut u8) {
-    let cursor = Cursor::new(tensor, first, count);
+pub unsafe fn unzip(tensor: &Tensor, span: Span, to: *mut u8) {
+    let cursor = Cursor::new(tensor, span);
     // SAFETY: the caller's promise.
     unsafe { with_simd!(simd => unzip_with(simd, cursor, to)) }
 }
@@ -170,12 +178,12 @@ unsafe fn unzip_with<S: Simd>(simd: S, mut cursor: Cursor, to: *mut u8) {
     }
 }
 
-/// Writes `count` elements of each half, from element `first` on. `tensor` is the first half.
+/// Writes a span of each half. `tensor` is the first half.
 ///
 /// # Safety
 /// Those elements must be writable in the buffer, and readable in `halves`.
-pub unsafe fn zip(halves: [*const u8; 2], tensor: &Tensor, first: usize, count: usize) {
-    let cursor = Cursor::new(tensor, first, count);
+pub unsafe fn zip(halves: [*const u8; 2], tensor: &Tensor, span: Span) {
+    let cursor = Cursor::new(tensor, span);
     // SAFETY: the caller's promise.
     unsafe { with_simd!(simd => zip_with(simd, cursor, halves)) }
 }

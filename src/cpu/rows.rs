@@ -1,35 +1,38 @@
-//! The inner loop: a formula over the rows of a block, a vector at a time.
+//! The inner loops: a formula over the rows of a block, a vector at a time.
+//!
+//! All of them add a row's terms in the same order, and as doubles, so that not even another order
+//! of the elements is likely to show in a float's average.
 
-use super::block::{Block, Context, Operands, Rows, Sums};
+use super::block::Block;
+use super::context::{Context, Operands, PACKED_BLOCK, PACKED_SAMPLE, Sums, Walk};
 use super::float::Float;
-use super::lanes::{Lanes, is_wide};
+use super::lanes::{emulates_fma, is_wide};
 use super::level::with_simd;
-use super::memory::prefetch_ahead;
+use super::piece::{Piece, Sample, Samples};
 use crate::job::HostTimes;
-use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::formula::{Choices, Elements, Formula, Input, MEANS};
-use fearless_simd::Simd;
+use crate::math::coefficients::Coefficients;
+use crate::math::formula::{AVERAGES, Elements, FACTORS, Form, Formula, Input};
+use fearless_simd::{f64x8, prelude::*};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 /// # Safety
-/// The operands must cover the block.
+/// The block must be inside the job, the operands must cover it, and they must have what `K` needs.
 pub unsafe fn apply<F: Float, K: Formula>(
     context: &Context<F>,
     block: &Block,
     operands: &Operands<F>,
     sums: &mut [Sums],
 ) {
-    if block.length <= F::LANES {
-        with_simd!(simd => each_row::<_, F, K, true>(simd, context, block, operands, sums))
-    } else {
-        with_simd!(simd => each_row::<_, F, K, false>(simd, context, block, operands, sums))
-    }
+    let walker = Walker::<F, K> { context, block, operands, sums, formula: PhantomData };
+    // SAFETY: the caller's promise.
+    with_simd!(without_its_instructions simd => unsafe { walker.choose_a_loop(simd) })
 }
 
 /// Writes the formula's ranked values to output 0.
 ///
 /// # Safety
-/// The operands must cover the block.
+/// As for `apply`.
 pub unsafe fn rank<F: Float, K: Formula>(
     context: &Context<F>,
     block: &Block,
@@ -42,6 +45,10 @@ pub unsafe fn rank<F: Float, K: Formula>(
         const NAME: &str = K::NAME;
         const PICOSECONDS: usize = K::PICOSECONDS;
 
+        fn needs(form: Form) -> &'static [Input] {
+            K::needs(form)
+        }
+
         #[inline(always)]
         fn apply<E: Elements>(e: &mut E) {
             if let Some(value) = K::ranked(e) {
@@ -49,189 +56,229 @@ pub unsafe fn rank<F: Float, K: Formula>(
             }
         }
     }
-    // SAFETY: the caller's promise.
-    unsafe { apply::<F, Ranked<K>>(context, block, operands, sums) }
+    if const { K::CAN_RANK } {
+        // SAFETY: the caller's promise.
+        unsafe { apply::<F, Ranked<K>>(context, block, operands, sums) }
+    }
 }
 
-#[inline(always)]
-fn each_row<S: Simd, F: Float, K: Formula, const SHORT: bool>(
-    simd: S,
-    context: &Context<F>,
-    block: &Block,
-    operands: &Operands<F>,
-    sums: &mut [Sums],
-) {
-    let job = context.job;
-    let (positions, table) = (context.positions, context.table);
-    let (times, time_stride) = match &context.times {
-        HostTimes::Shared(t) => (std::ptr::from_ref(t), 0),
-        HostTimes::PerSample(times) => (times[block.sample..][..block.rows].as_ptr(), 1),
-    };
-    let weights = job.weights.map(|tensor| std::ptr::with_exposed_provenance::<F>(tensor.address));
-    let (length, choices, settings) = (block.length, job.choices, context.settings);
-    let operands = *operands;
+/// Its methods all rest on the promise made to `apply`.
+struct Walker<'a, F, K> {
+    context: &'a Context<'a, F>,
+    block: &'a Block,
+    operands: &'a Operands<F>,
+    sums: &'a mut [Sums],
+    formula: PhantomData<K>,
+}
 
-    macro_rules! for_each_row {
-        (|$row:ident, $totals:ident| $body:block) => {
-            for index in 0..block.rows {
-                let sample = block.sample + index;
-                let $row = Row {
-                    simd,
-                    choices,
-                    settings,
-                    // SAFETY: each row has a t, and each t is known to have a step.
-                    step: unsafe {
-                        let t = *times.add(index * time_stride);
-                        *table.get_unchecked(*positions.get_unchecked(t as usize) as usize)
+impl<F: Float, K: Formula> Walker<'_, F, K> {
+    /// Each loop is a function of its own, so that it has the registers to itself. The usual form
+    /// of an f32 job gets loops with no branches for the options.
+    #[inline(always)]
+    unsafe fn choose_a_loop<S: Simd>(self, simd: S) {
+        let form = self.operands.form;
+        macro_rules! run {
+            ($loop:ident) => {
+                if const { K::HAS_USUAL && size_of::<F>() == 4 } {
+                    if K::usual(form) == form {
+                        run!($loop, K::usual(form))
+                    } else {
+                        run!($loop, form)
+                    }
+                } else {
+                    run!($loop, form)
+                }
+            };
+            ($loop:ident, $form:expr) => {
+                simd.vectorize(
+                    #[inline(always)]
+                    // SAFETY: the form is the same.
+                    move || unsafe {
+                        let operands = Operands { form: $form, ..*self.operands };
+                        self.$loop(simd, operands)
                     },
-                    // SAFETY: the checked buffer has a weight for each sample.
-                    weight: weights.map_or(F::from(1u8), |at| unsafe { *at.add(sample) }),
-                    operands,
-                    index,
-                };
-                let $totals = &mut [Lanes::splat(simd, F::default()); MEANS];
-                $body
-                if K::AVERAGES {
-                    sums[index] = [$totals[0].sum(), $totals[1].sum(), $totals[2].sum()];
-                }
-            }
-        };
-    }
-
-    // Short rows get loops of their own. With an inner loop, the compiler would set up that loop's
-    // constants anew for each row.
-    if SHORT && length == F::LANES {
-        for_each_row!(|row, totals| { K::apply(&mut row.single(totals, 0, F::LANES)) });
-    } else if SHORT {
-        for_each_row!(|row, totals| { K::apply(&mut row.single(totals, 0, length % F::LANES)) });
-    } else {
-        for_each_row!(|row, totals| {
-            let bulk = length - length % (2 * F::LANES);
-            if const { is_wide::<S>() } {
-                for offset in (0..bulk).step_by(2 * F::LANES) {
-                    K::apply(&mut row.bulk::<2>(totals, offset));
-                }
-            } else {
-                for offset in (0..bulk).step_by(F::LANES) {
-                    K::apply(&mut row.bulk::<1>(totals, offset));
-                }
-            }
-            for offset in (bulk..length).step_by(F::LANES) {
-                K::apply(&mut row.single(totals, offset, F::LANES.min(length - offset)));
-            }
-        });
-    }
-}
-
-/// All by value, so that the compiler knows that no store changes it.
-#[derive(Clone, Copy)]
-struct Row<S: Simd, F: Float> {
-    simd: S,
-    choices: Choices,
-    settings: Settings<F>,
-    step: Coefficients<F>,
-    weight: F,
-    operands: Operands<F>,
-    index: usize,
-}
-
-type Totals<S, F> = [Lanes<S, F>; MEANS];
-
-impl<S: Simd, F: Float> Row<S, F> {
-    #[inline(always)]
-    fn bulk<const N: usize>(self, totals: &mut Totals<S, F>, offset: usize) -> Piece<'_, S, F, N> {
-        Piece { row: self, totals, offset, count: F::LANES, in_bulk: true }
-    }
-
-    #[inline(always)]
-    fn single(self, totals: &mut Totals<S, F>, offset: usize, count: usize) -> Piece<'_, S, F, 1> {
-        Piece { row: self, totals, offset, count, in_bulk: false }
-    }
-}
-
-/// `N` vectors of a row from `offset` on, of which only a lone one may have a short `count`.
-struct Piece<'a, S: Simd, F: Float, const N: usize> {
-    row: Row<S, F>,
-    totals: &'a mut Totals<S, F>,
-    offset: usize,
-    count: usize,
-    /// Whether much of the row is likely still to come.
-    in_bulk: bool,
-}
-
-impl<S: Simd, F: Float, const N: usize> Piece<'_, S, F, N> {
-    #[inline(always)]
-    fn splat(&self, value: F) -> Lanes<S, F, N> {
-        Lanes::splat(self.row.simd, value)
-    }
-
-    #[inline(always)]
-    fn address(&self, rows: Rows<F>) -> *mut F {
-        rows.first.wrapping_add(self.row.index * rows.stride + self.offset)
-    }
-}
-
-impl<S: Simd, F: Float, const N: usize> Elements for Piece<'_, S, F, N> {
-    type Real = Lanes<S, F, N>;
-
-    #[inline(always)]
-    fn choices(&self) -> Choices {
-        self.row.choices
-    }
-    #[inline(always)]
-    fn settings(&self) -> Settings<Self::Real> {
-        self.row.settings.map(
-            #[inline(always)]
-            |value| self.splat(value),
-        )
-    }
-    #[inline(always)]
-    fn step(&self) -> Coefficients<Self::Real> {
-        self.row.step.map(
-            #[inline(always)]
-            |value| self.splat(value),
-        )
-    }
-    #[inline(always)]
-    fn weight(&self) -> Self::Real {
-        self.splat(self.row.weight)
-    }
-    #[inline(always)]
-    fn order_statistics(&self) -> [Self::Real; 2] {
-        let [below, above] = self.row.operands.order_statistics;
-        [self.splat(below), self.splat(above)]
-    }
-    #[inline(always)]
-    fn has(&self, input: Input) -> bool {
-        !self.row.operands.inputs[input as usize].first.is_null()
-    }
-    #[inline(always)]
-    fn read(&self, input: Input) -> Self::Real {
-        let from = self.address(self.row.operands.inputs[input as usize]);
-        if self.in_bulk {
-            prefetch_ahead(from, N);
+                )
+            };
         }
-        // SAFETY: a formula reads only inputs that its job has, and these lanes are in the block.
-        unsafe { Lanes::load(self.row.simd, from, self.count) }
+        if const { emulates_fma::<S>() } {
+            run!(long_rows, form)
+        } else {
+            match self.context.walk {
+                Walk::Packed => run!(packed),
+                Walk::Rows if self.block.length <= F::LANES => run!(short_rows),
+                Walk::Rows | Walk::Flat => run!(long_rows),
+            }
+        }
     }
+
+    /// Where the row's step is in the table.
     #[inline(always)]
-    fn wants(&self, output: usize) -> bool {
-        !self.row.operands.outputs[output].first.is_null()
-    }
-    #[inline(always)]
-    fn write(&mut self, output: usize, value: Self::Real) {
-        let to = self.address(self.row.operands.outputs[output]);
-        // SAFETY: these lanes are in the block, which has checked the alignment for streaming.
+    unsafe fn position(&self, row: usize) -> u32 {
+        // SAFETY: each row has a t, and each t is known to have a step.
         unsafe {
-            match (self.wants(output), self.in_bulk) {
-                (true, true) => value.store_in_bulk(to, self.row.operands.streams),
-                (true, false) => value.store(to, self.count),
-                (false, _) => {}
+            let t = match self.context.times {
+                HostTimes::Shared(t) => t,
+                HostTimes::PerSample(times) => *times.get_unchecked(self.block.sample + row),
+            };
+            *self.context.positions.get_unchecked(t as usize)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn factor(&self, factor: usize, row: usize) -> F {
+        let address = self.context.job.factors().places[factor].address;
+        // SAFETY: a factor that is present has a value for each sample.
+        unsafe { *std::ptr::with_exposed_provenance::<F>(address).add(self.block.sample + row) }
+    }
+
+    #[inline(always)]
+    unsafe fn sample(&self, form: Form, row: usize) -> Sample<F> {
+        let mut factors = [F::default(); FACTORS];
+        // SAFETY: the row is in the block.
+        unsafe {
+            for (factor, value) in factors.iter_mut().enumerate() {
+                if K::CAN_AVERAGE && form.factors.contains(factor) {
+                    *value = self.factor(factor, row);
+                }
+            }
+            Sample { step: *self.context.table.get_unchecked(self.position(row) as usize), factors }
+        }
+    }
+
+    /// With an inner loop, the compiler would set up that loop's constants anew for each row.
+    #[inline(always)]
+    unsafe fn short_rows<S: Simd>(self, simd: S, operands: Operands<F>) {
+        let (settings, length) = (self.context.settings, self.block.length);
+        for row in 0..self.block.rows {
+            // SAFETY: these elements are in the block.
+            let terms = unsafe {
+                let sample = self.sample(operands.form, row);
+                Piece::<S, F, _, 1>::apply::<K>(simd, &operands, settings, &sample, row, 0..length)
+            };
+            for (average, term) in terms.into_iter().enumerate() {
+                if K::CAN_AVERAGE && operands.form.averages.contains(average) {
+                    self.sums[row][average] = sum_of(F::as_doubles(term.first(length).0[0]));
+                }
             }
         }
     }
+
     #[inline(always)]
-    fn average(&mut self, mean: usize, value: Self::Real) {
-        value.add_to(&mut self.totals[mean], self.count);
+    unsafe fn long_rows<S: Simd>(self, simd: S, operands: Operands<F>) {
+        let settings = self.context.settings;
+        let (rows, length) = match self.context.walk {
+            Walk::Flat => (1, self.block.elements()),
+            _ => (self.block.rows, self.block.length),
+        };
+        let wants = |average| K::CAN_AVERAGE && operands.form.averages.contains(average);
+        for row in 0..rows {
+            // SAFETY: the row is in the block.
+            let sample = unsafe { self.sample(operands.form, row) };
+            let mut totals = [f64x8::splat(simd, 0.0); AVERAGES];
+            let mut done = 0;
+            macro_rules! advance {
+                ($vectors:literal, $count:expr) => {{
+                    let range = done..done + $count;
+                    // SAFETY: these elements are in the block.
+                    let terms = unsafe {
+                        Piece::<S, F, _, $vectors>::apply::<K>(
+                            simd, &operands, settings, &sample, row, range,
+                        )
+                    };
+                    for average in 0..AVERAGES {
+                        if wants(average) {
+                            terms[average].first($count).add_to(&mut totals[average]);
+                        }
+                    }
+                    done += $count;
+                }};
+            }
+            if const { is_wide::<S>() } {
+                while done + 2 * F::LANES <= length {
+                    advance!(2, 2 * F::LANES);
+                }
+            } else if const { !emulates_fma::<S>() } {
+                while done + F::LANES <= length {
+                    advance!(1, F::LANES);
+                }
+            }
+            while done < length {
+                let count = F::LANES.min(length - done);
+                advance!(1, count);
+            }
+            for (average, total) in totals.into_iter().enumerate() {
+                if wants(average) {
+                    self.sums[row][average] = sum_of(total);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn packed<S: Simd>(self, simd: S, operands: Operands<F>) {
+        /// A value for each element, and room for a vector that runs over the end.
+        type Column<T> = MaybeUninit<[T; PACKED_BLOCK + 32]>;
+        let Block { rows, length, .. } = *self.block;
+        let (elements, form, settings) = (rows * length, operands.form, self.context.settings);
+        let mut steps = Column::<*const Coefficients<F>>::uninit();
+        let mut factors = [Column::<F>::uninit(); FACTORS];
+        let mut terms = [Column::<F>::uninit(); AVERAGES];
+        let steps = steps.as_mut_ptr().cast::<*const Coefficients<F>>();
+        let factors = factors.each_mut().map(|column| column.as_mut_ptr().cast::<F>());
+        let terms = terms.each_mut().map(|column| column.as_mut_ptr().cast::<F>());
+        let table = self.context.table.as_ptr();
+
+        // SAFETY: a column has room for the block, and each part is written before it is read.
+        unsafe {
+            for row in 0..rows {
+                let step = table.add(self.position(row) as usize);
+                steps.add(row * length).cast::<[_; PACKED_SAMPLE]>().write([step; PACKED_SAMPLE]);
+            }
+            steps.add(elements).cast::<[_; 16]>().write([steps.read(); 16]);
+            for factor in form.factors.iter() {
+                for row in 0..rows {
+                    let values = [self.factor(factor, row); PACKED_SAMPLE];
+                    factors[factor].add(row * length).cast::<[F; PACKED_SAMPLE]>().write(values);
+                }
+                factors[factor].add(elements).write_bytes(0, F::LANES);
+            }
+            for done in (0..elements).step_by(F::LANES) {
+                let samples = Samples { steps, factors, first: done };
+                let range = done..elements.min(done + F::LANES);
+                let values =
+                    Piece::<S, F, _, 1>::apply::<K>(simd, &operands, settings, &samples, 0, range);
+                for average in 0..AVERAGES {
+                    if K::CAN_AVERAGE && form.averages.contains(average) {
+                        values[average].store(terms[average].add(done), F::LANES);
+                    }
+                }
+            }
+            for average in form.averages.iter() {
+                let terms = std::slice::from_raw_parts(terms[average], elements);
+                match length {
+                    1 => add_rows::<F, 1>(terms, self.sums, average),
+                    2 => add_rows::<F, 2>(terms, self.sums, average),
+                    3 => add_rows::<F, 3>(terms, self.sums, average),
+                    _ => add_rows::<F, PACKED_SAMPLE>(terms, self.sums, average),
+                }
+            }
+        }
+    }
+}
+
+/// Adds halves together until one lane is left.
+#[inline(always)]
+fn sum_of<S: Simd>(mut lanes: f64x8<S>) -> f64 {
+    lanes += lanes.slide::<4>(lanes);
+    lanes += lanes.slide::<2>(lanes);
+    lanes[0] + lanes[1]
+}
+
+/// What [`sum_of`] would give for each row.
+fn add_rows<F: Float, const LENGTH: usize>(terms: &[F], sums: &mut [Sums], average: usize) {
+    for (row, sums) in terms.as_chunks::<LENGTH>().0.iter().zip(sums) {
+        // Adding -0.0 changes nothing, so the compiler drops it.
+        let term = |index: usize| row.get(index).map_or(-0.0, |&term| term.into());
+        sums[average] = (term(0) + term(2)) + (term(1) + term(3));
     }
 }

@@ -2,14 +2,15 @@
 //! shortest polynomial that its gap allows.
 
 use super::float::Float;
-use super::lanes::{Lanes, each, is_medium, is_wide};
+use super::lanes::{Lanes, is_medium, is_wide, per_vector};
 use super::level::with_simd;
 use super::memory::{self, VECTOR};
-use super::pool;
+use super::threads::Threads;
+use crate::math::curve::{Curve, Scalars};
 use crate::math::exp::radii;
 use crate::math::real::{Real, unlikely};
 use crate::math::reference::{self, Attempt, Definition, Estimate};
-use crate::math::variance::{Curve, NO_POLYNOMIAL, Scalars, variance};
+use crate::math::variance::{NO_POLYNOMIAL, variance};
 use fearless_simd::{f64x8, prelude::*};
 use std::ops::Range;
 
@@ -54,18 +55,17 @@ impl<F: Float> Arrays<F> {
     fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
         let bytes = self.count * size_of::<F>();
         self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
-        pool::with_threads_for(bytes.saturating_mul(PICOSECONDS_PER_BYTE), |threads| {
-            if threads == 1 {
-                return run(self, step);
-            }
-            let length = (bytes / (threads * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
-            let whole = &self;
-            pool::for_each(self.count.div_ceil(length), threads, &|_, task| {
-                let start = task * length;
-                let (v, out) = (whole.v.wrapping_add(start), whole.out.wrapping_add(start));
-                run(Self { v, out, count: length.min(whole.count - start), ..*whole }, step);
-            });
-        })
+        let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), (None, 0));
+        if threads.count == 1 {
+            return run(self, step);
+        }
+        let length = (bytes / (threads.count * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
+        let whole = &self;
+        threads.for_each(self.count.div_ceil(length), |_, task| {
+            let start = task * length;
+            let (v, out) = (whole.v.wrapping_add(start), whole.out.wrapping_add(start));
+            run(Self { v, out, count: length.min(whole.count - start), ..*whole }, step);
+        });
     }
 
     #[inline(always)]
@@ -199,7 +199,7 @@ impl Function<f64> for (Estimate, &Scalars) {
         }
         settled(self.0.attempt(v)).unwrap_or_else(
             #[inline(always)]
-            || Lanes(each!(i => by_definition(v.0[i], self.1))),
+            || Lanes(per_vector!(i => by_definition(v.0[i], self.1))),
         )
     }
 }
@@ -212,7 +212,7 @@ impl Function<f64> for Definition {
             #[inline(always)]
             || {
                 let (Lanes(results), [clear, in_range]) = attempt;
-                Lanes(each!(i => match (!(clear[i] & in_range[i])).to_bitmask() {
+                Lanes(per_vector!(i => match (!(clear[i] & in_range[i])).to_bitmask() {
                     0 => results[i],
                     doubts => redo(self, v.0[i], results[i], doubts),
                 }))
@@ -225,7 +225,7 @@ impl Function<f64> for Definition {
 fn settled<S: Simd, const N: usize>(
     (result, [first, second]): Attempt<Lanes<S, f64, N>>,
 ) -> Option<Lanes<S, f64, N>> {
-    if Lanes::<S, f64, N>::all(each!(i => first[i] & second[i])) {
+    if Lanes::<S, f64, N>::all(per_vector!(i => first[i] & second[i])) {
         return Some(result);
     }
     unlikely();

@@ -1,6 +1,7 @@
 //! The CUDA driver, loaded when first needed. Names and numbers are those of cuda.h.
 
-use crate::error::{Result, refuse};
+use crate::error::status::{LIPV_ERROR_CUDA, LIPV_ERROR_MEMORY};
+use crate::error::{Result, message, refusal, refuse, reserve};
 use libc::{c_char, c_int, c_uint, c_void};
 use std::ffi::CStr;
 use std::sync::OnceLock;
@@ -21,23 +22,40 @@ pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const LAST_DEFAULT_STREAM: Handle = 2;
 pub const JIT_ERROR_LOG_BUFFER: c_int = 5;
 pub const JIT_ERROR_LOG_BUFFER_SIZE: c_int = 6;
-pub const LAUNCH_CLUSTER_DIMENSION: c_int = 4;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
+/// Whether the pool may make one stream wait for another, to reuse its memory.
+pub const POOL_MAY_LINK_STREAMS: c_int = 3;
+pub const POOL_RELEASE_THRESHOLD: c_int = 4;
+const ERROR_OUT_OF_MEMORY: c_int = 2;
+const ERROR_NOT_SUPPORTED: c_int = 801;
 
 #[repr(C)]
+#[derive(Default)]
 pub struct LaunchConfig {
     pub grid: [c_uint; 3],
     pub block: [c_uint; 3],
     pub shared_bytes: c_uint,
     pub stream: Handle,
-    pub attributes: *const LaunchAttribute,
+    pub attributes: usize,
     pub attribute_count: c_uint,
 }
 
 #[repr(C, align(8))]
-pub struct LaunchAttribute {
-    pub id: c_int,
-    pub padding: c_int,
-    pub value: [c_uint; 16],
+pub struct PoolProperties([c_int; 22]);
+
+impl PoolProperties {
+    /// Pinned memory, not for export, on this device. The other fields must be 0.
+    pub fn on(device: c_int) -> Self {
+        let mut fields = [0; _];
+        fields[..4].copy_from_slice(&[1, 0, 1, device]);
+        Self(fields)
+    }
+}
+
+/// Loading the driver and writing a kernel use strings, which would abort if the heap ran out. So
+/// they start only if it has many times what they need.
+pub fn require_headroom() -> Result {
+    reserve::<u8>(4 << 20).map(|room| drop(std::hint::black_box(room)))
 }
 
 macro_rules! driver {
@@ -46,6 +64,11 @@ macro_rules! driver {
         pub struct Driver {
             $($name: unsafe extern "C" fn($($type),*) -> c_int,)*
             cuGetErrorName: unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int,
+            cuEventQuery: unsafe extern "C" fn(Handle) -> c_int,
+            cuStreamGetCtx: unsafe extern "C" fn(Handle, &mut Handle) -> c_int,
+            /// These two came with green contexts, in CUDA 12.4.
+            cuStreamGetGreenCtx: Option<unsafe extern "C" fn(Handle, &mut Handle) -> c_int>,
+            cuCtxFromGreenCtx: Option<unsafe extern "C" fn(&mut Handle, Handle) -> c_int>,
             _library: libloading::Library,
         }
 
@@ -58,6 +81,10 @@ macro_rules! driver {
                     Ok(Self {
                         $($name: *library.get(stringify!($name))?,)*
                         cuGetErrorName: *library.get("cuGetErrorName")?,
+                        cuEventQuery: *library.get("cuEventQuery")?,
+                        cuStreamGetCtx: *library.get("cuStreamGetCtx")?,
+                        cuStreamGetGreenCtx: library.get("cuStreamGetGreenCtx").ok().map(|f| *f),
+                        cuCtxFromGreenCtx: library.get("cuCtxFromGreenCtx").ok().map(|f| *f),
                         _library: library,
                     })
                 }
@@ -80,14 +107,24 @@ driver! {
     cuCtxGetId(context: Handle, id: &mut u64);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: &mut Handle);
-    cuStreamGetCtx(stream: Handle, context: &mut Handle);
+    cuStreamGetId(stream: Handle, id: &mut u64);
+    cuStreamIsCapturing(stream: Handle, status: &mut c_int);
     cuStreamCreate(stream: &mut Handle, flags: c_uint);
     cuStreamSynchronize(stream: Handle);
     cuStreamDestroy_v2(stream: Handle);
     cuThreadExchangeStreamCaptureMode(mode: &mut c_int);
+    cuEventCreate(event: &mut Handle, flags: c_uint);
+    cuEventRecord(event: Handle, stream: Handle);
+    cuEventSynchronize(event: Handle);
+    cuEventDestroy_v2(event: Handle);
     cuPointerGetAttributes(count: c_uint, attributes: *const c_int, values: *const *mut u64, address: usize);
     cuMemAlloc_v2(address: &mut usize, bytes: usize);
     cuMemFree_v2(address: usize);
+    cuMemPoolCreate(pool: &mut Handle, properties: &PoolProperties);
+    cuMemPoolSetAttribute(pool: Handle, attribute: c_int, value: *const c_void);
+    cuMemAllocFromPoolAsync(address: &mut usize, bytes: usize, pool: Handle, stream: Handle);
+    cuMemFreeAsync(address: usize, stream: Handle);
+    cuMemsetD32Async(address: usize, value: c_uint, count: usize, stream: Handle);
     cuMemcpyHtoDAsync_v2(to: usize, from: *const c_void, bytes: usize, stream: Handle);
     cuModuleLoadDataEx(module: &mut Handle, image: *const u8, count: c_uint, options: *const c_int, values: *mut usize);
     cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const u8);
@@ -97,14 +134,20 @@ driver! {
 impl Driver {
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<std::result::Result<Driver, String>> = OnceLock::new();
+        if DRIVER.get().is_none() {
+            require_headroom()?;
+        }
         let loaded = DRIVER.get_or_init(|| {
             let driver = Self::load().map_err(|error| {
                 std::error::Error::source(&error)
                     .map_or(error.to_string(), |cause| cause.to_string())
             })?;
             // SAFETY: this is the first call that the driver needs.
-            unsafe { driver.cuInit(0) }.map_err(|refusal| refusal.message)?;
-            Ok(driver)
+            match unsafe { driver.cuInit(0) } {
+                Ok(()) => Ok(driver),
+                // SAFETY: the refusal has just left its message.
+                Err(_) => Err(unsafe { CStr::from_ptr(message::get()) }.to_string_lossy().into()),
+            }
         });
         match loaded {
             Ok(driver) => Ok(driver),
@@ -125,7 +168,34 @@ impl Driver {
             (self.cuGetErrorName)(code, &mut name);
             name.as_ref().map_or(c"an unknown error", |name| CStr::from_ptr(name))
         };
-        refuse!(LIPV_ERROR_CUDA, "{function} failed with {} ({code})", name.to_string_lossy())
+        let status = if code == ERROR_OUT_OF_MEMORY { LIPV_ERROR_MEMORY } else { LIPV_ERROR_CUDA };
+        Err(refusal(status, format_args!("{function} failed with {name:?} ({code})")))
+    }
+
+    /// # Safety
+    /// The stream must be alive, and not a default one.
+    pub unsafe fn context_of(&self, stream: Handle) -> Result<Handle> {
+        let (mut context, mut green) = (0, 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let code = (self.cuStreamGetCtx)(stream, &mut context);
+            match (code, self.cuStreamGetGreenCtx, self.cuCtxFromGreenCtx) {
+                // That is CUDA 12's answer for the stream of a green context.
+                (ERROR_NOT_SUPPORTED, Some(green_of), Some(convert)) => {
+                    self.check("cuStreamGetGreenCtx", green_of(stream, &mut green))?;
+                    self.check("cuCtxFromGreenCtx", convert(&mut context, green))?;
+                }
+                _ => self.check("cuStreamGetCtx", code)?,
+            }
+        }
+        Ok(context)
+    }
+
+    /// # Safety
+    /// The event must be alive.
+    pub unsafe fn has_passed(&self, event: Handle) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { (self.cuEventQuery)(event) == 0 }
     }
 
     /// Attributes of an address. Memory that the driver does not know gives zeros.

@@ -1,90 +1,178 @@
-//! Checks a job's memory, and queues its kernel.
+//! Checks a job's memory, and queues its kernels.
 
-use super::context::{Context, Tables};
+use super::context::Context;
 use super::driver::*;
-use super::kernel;
-use super::ptx::GROUP;
-use super::variant::{Arguments, HostSteps, TimeSource, Variant, run_of};
+use super::tables::Tables;
+use super::variant::{Arguments, BLOCK, HostTimeList, Pass, Sharing, Spread, TimeSource, Variant};
+use super::{kernel, quantile};
 use crate::error::{Result, refuse, require};
-use crate::job::{Checked, Dtype, HostTimes, Steps, Tensor, Times};
-use crate::math::formula::Formula;
-use libc::c_void;
+use crate::job::{Checked, HostTimes, Tensor, Tensors};
+use crate::math::formula::{AVERAGES, Formula, Input};
+use crate::math::loss::MaskAverage;
+use crate::math::normal::STARTING_STREAM;
 
 const MOST_GRID_ROWS: usize = 65535;
-/// The largest cluster that every GPU with clusters allows.
-const MOST_CLUSTER_BLOCKS: usize = 8;
 
-pub fn run<K: Formula>(job: &Checked, tables: Option<&Tables>, stream: *mut c_void) -> Result {
-    if job.is_empty() {
-        // SAFETY: an empty job's array of timesteps is not read.
-        return unsafe { job.host_times() }.map(drop);
+/// Where a job runs, and where its timesteps are.
+#[derive(Clone, Copy)]
+struct Queue<'a> {
+    context: &'a Context,
+    stream: Handle,
+    /// None if they are on the device.
+    times: Option<HostTimes<'a>>,
+    tables: Option<&'a Tables>,
+}
+
+#[inline(never)]
+pub fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Handle) -> Result {
+    let context = &enter_context(Driver::get()?, job, stream)?;
+    let t = job.steps().map(|steps| steps.times).filter(|times| times.count > 0);
+    let times = match t.map_or(Ok(None), |times| device_of(context.driver, times.address))? {
+        Some(device) => check_device("t", device, context).map(|()| None)?,
+        // SAFETY: the driver has said that any timesteps are not on a device.
+        None => Some(unsafe { job.host_times() }?),
+    };
+    let queue = Queue { context, stream, times, tables };
+    if !job.form().inputs.contains(Input::Mask as usize) {
+        return queue.run::<K>(job);
     }
-    let (driver, stream) = (Driver::get()?, stream.expose_provenance());
-    let context = enter_context(driver, job, stream)?;
-    let source = match job.steps {
-        None => TimeSource::None,
-        Some(Steps { times: Times::Shared(_), .. }) => TimeSource::Shared,
-        Some(Steps { times: Times::PerSample(address), .. }) => match device_of(driver, address)? {
-            None => TimeSource::Host,
-            Some(device) => {
-                check_device("t_per_sample", device, &context).map(|()| TimeSource::Device)?
-            }
-        },
-    };
-    let times = match source {
-        TimeSource::Device => HostTimes::Shared(0),
-        // SAFETY: the driver has said that any array is not on a device.
-        _ => unsafe { job.host_times() }?,
-    };
+    context.with_scratch(8 * job.batch(), stream, |scratch| {
+        let untimed = Queue { times: Some(HostTimes::Shared(0)), ..queue };
+        let first = |mask: Checked| untimed.run::<MaskAverage>(mask);
+        // SAFETY: there is room for a number of either type for each sample.
+        unsafe { job.after_averaging_the_mask(scratch, first, |job| queue.run::<K>(job)) }
+    })
+}
 
-    let variant = Variant::new::<K>(job, source, context.capability()?);
-    require!(
-        variant.capability >= 80 || job.outputs.iter().flatten().all(|t| t.dtype != Dtype::Bf16),
-        LIPV_ERROR_UNSUPPORTED,
-        "bf16 outputs need a GPU of compute capability 8.0 or later"
-    );
-    let mut arguments = arguments(job, &variant)?;
-    let function = context.kernel(&variant, kernel::source::<K>)?;
-    let step_of = |sample| {
-        let t = times.of(sample);
-        [t as u32, job.steps.map_or(0, |steps| steps.schedule.position(t))]
-    };
-    if let (Some(steps), Some(tables)) = (job.steps, tables) {
-        let uploaded = tables.get(&context, steps.schedule)?;
-        arguments.table = if job.double { uploaded.doubles } else { uploaded.singles };
+/// A compiled pass.
+struct Kernel {
+    function: Handle,
+    spread: Spread,
+    takes_host_times: bool,
+}
+
+impl Queue<'_> {
+    /// Whatever can be refused comes before the first kernel that writes an output.
+    fn run<K: Formula>(self, job: Checked) -> Result {
+        let Self { context, stream, .. } = self;
+        let source = match self.times {
+            Some(HostTimes::Shared(_)) => TimeSource::Shared,
+            Some(HostTimes::PerSample(_)) => TimeSource::Host,
+            None => TimeSource::Device,
+        };
+        let (variant, spread) = Variant::new::<K>(job, source);
+        let mut arguments = self.arguments(job, &variant, spread)?;
+        let kernel = |pass| {
+            let (variant, spread) = variant.pass(pass, spread);
+            let function = context.kernel(&variant, kernel::source::<K>)?;
+            Ok(Kernel { function, spread, takes_host_times: variant.times == TimeSource::Host })
+        };
+        let (apply, batch) = (kernel(Pass::Apply)?, job.batch());
+
+        if variant.sharing != Sharing::Scratch {
+            self.launch(&apply, batch, &mut arguments)?;
+        } else if variant.ranks {
+            let (count, pick) = (kernel(Pass::Count)?, kernel(Pass::Pick)?);
+            let bytes = batch * quantile::SCRATCH_BYTES;
+            context.with_scratch(bytes, stream, |scratch| {
+                arguments.scratch = scratch;
+                // SAFETY: this is the scratch, on its stream.
+                unsafe { context.driver.cuMemsetD32Async(scratch, 0, bytes / 4, stream) }?;
+                for byte in (0..if variant.double { 8 } else { 4 }).rev() {
+                    arguments.shift = 8 * byte;
+                    self.launch(&count, batch, &mut arguments)?;
+                    self.launch(&pick, batch, &mut arguments)?;
+                }
+                self.launch(&apply, batch, &mut arguments)
+            })?;
+        } else {
+            let total = kernel(Pass::Total)?;
+            context.with_scratch(batch * AVERAGES * spread.parts * 8, stream, |scratch| {
+                arguments.scratch = scratch;
+                self.launch(&apply, batch, &mut arguments)?;
+                self.launch(&total, batch, &mut arguments)
+            })?;
+        }
+        let tables = self.tables.filter(|_| source != TimeSource::Shared);
+        tables.map_or(Ok(()), |tables| tables.note_use(context, stream))
+    }
+
+    fn launch(self, kernel: &Kernel, batch: usize, arguments: &mut Arguments) -> Result {
+        let (Spread { team, parts }, mut list): (_, HostTimeList) = (kernel.spread, [0; _]);
+        let rows = BLOCK / team;
+        let per_launch = if kernel.takes_host_times { list.len() } else { rows * MOST_GRID_ROWS };
+        for first in (0..batch).step_by(per_launch) {
+            let end = batch.min(first + per_launch);
+            (arguments.first, arguments.end) = (first, end);
+            if let Some(HostTimes::PerSample(times)) = self.times {
+                list.iter_mut().zip(&times[first..end]).for_each(|(to, &t)| *to = t as u32);
+            }
+            let config = LaunchConfig {
+                grid: [parts as u32, (end - first).div_ceil(rows) as u32, 1],
+                block: [team as u32, rows as u32, 1],
+                stream: self.stream,
+                ..LaunchConfig::default()
+            };
+            let parameters = [(&raw const *arguments).cast(), (&raw const list).cast()];
+            // SAFETY: the kernel was written for these parameters, and its buffers are checked.
+            unsafe {
+                self.context.driver.cuLaunchKernelEx(
+                    &config,
+                    kernel.function,
+                    parameters.as_ptr(),
+                    0,
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    fn arguments(self, job: Checked, variant: &Variant, spread: Spread) -> Result<Arguments> {
+        fn addresses<const N: usize>(tensors: &Tensors<N>) -> [usize; N] {
+            tensors.places.map(|tensor| tensor.address)
+        }
+        let (size, run, rank) = (job.sample_size(), job.run(), job.rank().unwrap_or(0));
+        // Histograms count in 32 bits, and dividing by a reciprocal is exact only so far.
+        require!(
+            !(variant.ranks || variant.channels_last) || size < 1 << 31,
+            LIPV_ERROR_TOO_LARGE,
+            "sample_size is {size}, but on a GPU thresholding and channels-last need it below 2^31"
+        );
+        let bits = |value: f64| match variant.double {
+            true => value.to_bits(),
+            false => (value as f32).to_bits().into(),
+        };
+        let mut arguments = Arguments {
+            inputs: addresses(job.inputs()),
+            factors: addresses(job.factors()),
+            outputs: addresses(job.outputs()),
+            averages: addresses(job.averages()),
+            sample_size: size,
+            run,
+            run_reciprocal: (1usize << 63).div_ceil(run),
+            runs_in_a_sample: (size / run) as u32,
+            key: job.draw().map_or(0, |draw| draw.key),
+            first_sample: job.draw().map_or(0, |draw| draw.first_sample),
+            settings: job.settings().map(bits),
+            shared_t: STARTING_STREAM,
+            ranks: [rank as u32, (rank + 1).min(size - 1) as u32],
+            parts: spread.parts as u32,
+            ..Arguments::default()
+        };
+        let (Some(steps), Some(tables)) = (job.steps(), self.tables) else { return Ok(arguments) };
+        if let Some(HostTimes::Shared(t)) = self.times {
+            let step = steps.schedule.doubles[steps.schedule.position(t) as usize];
+            return Ok(Arguments { shared_t: t as u32, shared_step: step.map(bits), ..arguments });
+        }
+        let uploaded = tables.get(self.context, steps.schedule)?;
+        arguments.table = if variant.double { uploaded.doubles } else { uploaded.singles };
         arguments.positions = uploaded.positions;
         arguments.training_steps = steps.schedule.training_steps();
         arguments.usable = steps.usable as u32;
-        arguments.shared_step = step_of(0);
-        if let Times::PerSample(address) = steps.times {
-            arguments.times = address;
-        }
+        arguments.times = steps.times.address;
+        arguments.time_stride = if steps.times.count == 1 { 0 } else { size_of::<i64>() };
+        Ok(arguments)
     }
-
-    let (threads, rows, blocks) = geometry(&variant, job.sample_size);
-    let mut host_steps: HostSteps = [[0; 2]; _];
-    let per_launch =
-        if source == TimeSource::Host { host_steps.len() } else { rows * MOST_GRID_ROWS };
-    let mut cluster = LaunchAttribute { id: LAUNCH_CLUSTER_DIMENSION, padding: 0, value: [0; 16] };
-    cluster.value[..3].copy_from_slice(&[blocks as u32, 1, 1]);
-    for first in (0..job.batch).step_by(per_launch) {
-        (arguments.first, arguments.end) = (first, job.batch.min(first + per_launch));
-        if source == TimeSource::Host {
-            (first..arguments.end).for_each(|sample| host_steps[sample - first] = step_of(sample));
-        }
-        let config = LaunchConfig {
-            grid: [blocks as u32, (arguments.end - first).div_ceil(rows) as u32, 1],
-            block: [threads as u32, rows as u32, 1],
-            shared_bytes: 0,
-            stream,
-            attributes: &cluster,
-            attribute_count: variant.uses_clusters().into(),
-        };
-        let parameters = [(&raw const arguments).cast(), (&raw const host_steps).cast()];
-        // SAFETY: the kernel was written for these parameters, and its buffers are checked.
-        unsafe { driver.cuLaunchKernelEx(&config, function, parameters.as_ptr(), 0) }?;
-    }
-    Ok(())
 }
 
 fn device_of(driver: &Driver, address: usize) -> Result<Option<i32>> {
@@ -104,7 +192,7 @@ fn check_device(name: &str, device: i32, context: &Context) -> Result {
 }
 
 /// Enters the stream's context, if every buffer is on its GPU.
-fn enter_context(driver: &'static Driver, job: &Checked, stream: Handle) -> Result<Context> {
+fn enter_context(driver: &'static Driver, job: Checked, stream: Handle) -> Result<Context> {
     let mut entered = None;
     for &Tensor { name, address, .. } in job.buffers() {
         let Some(device) = device_of(driver, address)? else {
@@ -117,47 +205,5 @@ fn enter_context(driver: &'static Driver, job: &Checked, stream: Handle) -> Resu
         check_device(name, device, &context)?;
         entered = Some(context);
     }
-    Ok(entered.expect("a job that is not empty has an output"))
-}
-
-fn arguments(job: &Checked, variant: &Variant) -> Result<Arguments> {
-    let (size, run) = (job.sample_size, run_of(job));
-    // Histograms count in 32 bits, and dividing by a reciprocal is exact only so far.
-    require!(
-        !(variant.ranks || variant.channels_last) || size < 1 << 31,
-        LIPV_ERROR_TOO_LARGE,
-        "sample_size is {size}, but on a GPU thresholding and channels-last need it below 2^31"
-    );
-    let address = |tensor: Option<Tensor>| tensor.map_or(0, |tensor| tensor.address);
-    let bits =
-        |value: f64| if job.double { value.to_bits() } else { (value as f32).to_bits().into() };
-    let rank = job.rank.unwrap_or(0);
-    Ok(Arguments {
-        inputs: job.inputs.map(address),
-        outputs: job.outputs.map(address),
-        means: job.means.map(address),
-        weights: address(job.weights),
-        sample_size: size,
-        run,
-        run_reciprocal: (1usize << 63).div_ceil(run),
-        seed: job.generator.map_or(0, |generator| generator.seed),
-        first_sample: job.generator.map_or(0, |generator| generator.first_sample),
-        settings: job.settings.map(bits),
-        ranks: [rank as u32, (rank + 1).min(size - 1) as u32],
-        ..Arguments::default()
-    })
-}
-
-/// Threads to a sample in a block, samples in a block, and blocks to a sample. They depend on the
-/// sample's size alone, so that its sums do not depend on the batch.
-fn geometry(variant: &Variant, sample_size: usize) -> (usize, usize, usize) {
-    let (block, _) = variant.residency();
-    let wanted = sample_size.div_ceil(GROUP * variant.groups());
-    if !variant.cooperates() {
-        let threads = wanted.next_power_of_two().min(block);
-        return (threads, block / threads, wanted.div_ceil(threads));
-    }
-    let threads = wanted.next_multiple_of(32).min(block);
-    let most_blocks = if variant.uses_clusters() { MOST_CLUSTER_BLOCKS } else { 1 };
-    (threads, 1, wanted.div_ceil(2 * threads).min(most_blocks))
+    Ok(entered.expect("a job has an output"))
 }

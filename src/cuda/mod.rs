@@ -1,13 +1,18 @@
 //! The CUDA back end: writes a formula out as PTX, has the driver compile it, and launches it.
 
+mod cache;
 mod context;
-mod cooperate;
 mod driver;
 mod kernel;
 mod launch;
+mod noise;
 mod ptx;
+mod quantile;
+mod sample;
+mod tables;
+mod team;
 mod tensors;
 mod variant;
 
-pub use context::Tables;
 pub use launch::run;
+pub use tables::Tables;

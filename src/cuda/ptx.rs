@@ -2,6 +2,7 @@
 //!
 //! A value is one register if a group's elements share it, and otherwise one for each.
 //! Every float operation says `.rn`, without which the assembler would fuse adds and multiplies.
+//! Formulas inline all that they call, so the text is kept out of line, which halves this code.
 
 use crate::math::real::{Bits, Real, Single, operators_with_constants};
 use std::cell::{Cell, RefCell};
@@ -33,6 +34,7 @@ pub struct Registers<'p> {
 }
 
 impl Ptx {
+    #[inline(never)]
     pub fn write(&self, text: Arguments) {
         let _ = writeln!(self.text.borrow_mut(), "{text}");
     }
@@ -65,6 +67,7 @@ impl Ptx {
 
 impl<'p> Registers<'p> {
     /// The register of one element. A shared value has the same for all.
+    #[inline(never)]
     pub fn lane(self, index: usize) -> String {
         format!("%v{}_{}", self.name, index % self.width)
     }
@@ -106,6 +109,7 @@ impl<'p, const BITS: usize> Value<'p, BITS> {
     }
 
     /// Gives values to registers that more than one path sets.
+    #[inline(never)]
     fn assign<const N: usize>(targets: [Registers; N], values: [Self; N]) {
         for (to, Self(from)) in targets.into_iter().zip(values) {
             (0..to.width).for_each(|lane| {
@@ -114,17 +118,20 @@ impl<'p, const BITS: usize> Value<'p, BITS> {
         }
     }
 
+    #[inline(never)]
     fn apply(self, instruction: &str, others: &[Registers<'p>]) -> Self {
         Self(self.0.apply(Self::KIND, &format!("{instruction}.f{BITS}"), others))
     }
 }
 
 impl<'p, const BITS: usize> Word<'p, BITS> {
+    #[inline(never)]
     pub fn splat(ptx: &'p Ptx, value: u64) -> Self {
         Self(ptx.scalar(Value::<BITS>::KIND, &format!("mov.b{BITS}"), &format!("{value:#x}")))
     }
 
     /// `instruction` ends in the letter of its type, such as "add.u".
+    #[inline(never)]
     fn apply(self, instruction: &str, others: &[Registers<'p>]) -> Self {
         Self(self.0.apply(Value::<BITS>::KIND, &format!("{instruction}{BITS}"), others))
     }
@@ -168,11 +175,17 @@ impl<'p, const BITS: usize> Real for Value<'p, BITS> {
     fn sqrt(self) -> Self {
         self.apply("sqrt.rn", &[])
     }
+    #[inline(never)]
     fn lt(self, other: Self) -> Self::Mask {
         self.0.apply("pred", &format!("setp.lt.f{BITS}"), &[other.0])
     }
+    #[inline(never)]
     fn le(self, other: Self) -> Self::Mask {
         self.0.apply("pred", &format!("setp.le.f{BITS}"), &[other.0])
+    }
+    #[inline(never)]
+    fn is_zero(self) -> Self::Mask {
+        self.0.apply("pred", &format!("setp.eq.f{BITS}"), &[self.constant(0.0).0])
     }
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
         if_true.apply("selp", &[if_false.0, mask])

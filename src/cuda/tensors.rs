@@ -1,8 +1,7 @@
 //! A kernel's loads and stores, in every type and layout.
 
-use super::kernel::argument;
 use super::ptx::{GROUP, Registers, Value, emit};
-use super::variant::{Access, Variant};
+use super::variant::{Access, Variant, argument};
 use crate::job::Dtype;
 
 /// The group of elements that a thread is at.
@@ -25,6 +24,16 @@ impl<'p> Place<'p> {
             );
         }
         Self { start, valid, channels_last: variant.channels_last }
+    }
+
+    /// Sets %wide to an element's place in the sample, and if asked %address to its run's.
+    pub fn locate(&self, lane: usize, with_run: bool) {
+        let ptx = self.start.ptx;
+        emit!(ptx, "add.u64 %wide, {}, {lane};", self.start);
+        if with_run {
+            let reciprocal = ptx.scalar("b64", "ld.param.u64", &argument!(run_reciprocal));
+            emit!(ptx, "shl.b64 %address, %wide, 1; mul.hi.u64 %address, %address, {reciprocal};");
+        }
     }
 
     pub fn load<const BITS: usize>(&self, access: Access, buffer: &str) -> Value<'p, BITS> {
@@ -67,7 +76,6 @@ impl<'p> Place<'p> {
         let (ptx, bytes) = (self.start.ptx, access.dtype.size());
         let piece = if access.vectored { (16 / bytes).min(GROUP) } else { 1 };
         let run = ptx.scalar("b64", "ld.param.u64", &argument!(run));
-        let reciprocal = ptx.scalar("b64", "ld.param.u64", &argument!(run_reciprocal));
         let sample = ptx.scalar("b64", "ld.param.u64", buffer);
         emit!(ptx, "mul.lo.u64 %wide, %sample, %size;");
         if let Some(half) = access.half {
@@ -76,14 +84,11 @@ impl<'p> Place<'p> {
         emit!(ptx, "mad.lo.u64 {sample}, %wide, {bytes}, {sample};");
 
         for lane in (0..GROUP).step_by(piece) {
-            emit!(ptx, "add.u64 %wide, {}, {};", self.start, lane);
-            if access.half.is_some() && self.channels_last {
+            let in_runs = access.half.is_some() && self.channels_last;
+            self.locate(lane, in_runs);
+            if in_runs {
                 // Each whole run before the element has its partner to step over.
-                emit!(
-                    ptx,
-                    "shl.b64 %address, %wide, 1; mul.hi.u64 %address, %address, {reciprocal};
-                     mad.lo.u64 %wide, %address, {run}, %wide;"
-                );
+                emit!(ptx, "mad.lo.u64 %wide, %address, {run}, %wide;");
             }
             emit!(ptx, "mad.lo.u64 %address, %wide, {bytes}, {sample};");
             let names: Vec<_> = (lane..lane + piece).map(|i| registers.lane(i)).collect();

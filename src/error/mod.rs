@@ -1,21 +1,20 @@
-//! Refusals: a status for programs and a message for people.
+//! Refusals: a status for programs and a message for people. Neither allocates.
 
+pub mod message;
 pub mod status;
 
-use status::lipv_status;
+use status::{LIPV_ERROR_MEMORY, lipv_status};
 
-pub struct Refusal {
-    pub status: lipv_status,
-    pub message: String,
-}
+/// A status whose message is already the thread's last error.
+pub struct Refusal(pub lipv_status);
 
-/// Boxed, so that success stays one register wide.
-pub type Result<T = ()> = std::result::Result<T, Box<Refusal>>;
+pub type Result<T = ()> = std::result::Result<T, Refusal>;
 
 #[cold]
 #[inline(never)]
-pub fn refusal(status: lipv_status, message: std::fmt::Arguments) -> Box<Refusal> {
-    Box::new(Refusal { status, message: message.to_string() })
+pub fn refusal(status: lipv_status, text: std::fmt::Arguments) -> Refusal {
+    message::set(text);
+    Refusal(status)
 }
 
 /// Returns a refusal with this status and message.
@@ -37,16 +36,18 @@ macro_rules! require {
 
 pub(crate) use {refuse, require};
 
-/// An empty vector with this capacity. Running out of memory must not abort the host.
+/// Makes room for `more` entries. Running out of memory must not abort the host.
+pub fn make_room<T>(vector: &mut Vec<T>, more: usize) -> Result {
+    vector.try_reserve_exact(more).map_err(|_| {
+        let size = size_of::<T>();
+        refusal(LIPV_ERROR_MEMORY, format_args!("there is no memory for {more} x {size} bytes"))
+    })
+}
+
+/// An empty vector with this capacity.
 pub fn reserve<T>(capacity: usize) -> Result<Vec<T>> {
     let mut vector = Vec::new();
-    require!(
-        vector.try_reserve_exact(capacity).is_ok(),
-        LIPV_ERROR_MEMORY,
-        "there is no memory for {capacity} entries of {} bytes",
-        size_of::<T>()
-    );
-    Ok(vector)
+    make_room(&mut vector, capacity).map(|()| vector)
 }
 
 /// `collect` through [`reserve`].

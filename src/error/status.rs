@@ -11,7 +11,7 @@ pub const LIPV_ERROR_NULL: i32 = 1;
 pub const LIPV_ERROR_RANGE: i32 = 2;
 /// alpha_bar_prev is less than alpha_bar_t.
 pub const LIPV_ERROR_SWAPPED: i32 = 3;
-/// alpha_bar_prev is 1: a chain's first step, which needs a schedule.
+/// alpha_bar_prev is 1: a chain's lowest timestep, which needs a schedule.
 pub const LIPV_ERROR_FIRST_STEP: i32 = 4;
 /// An output overlaps another output, or overlaps an input without being exactly that input.
 pub const LIPV_ERROR_OVERLAP: i32 = 5;
@@ -21,7 +21,7 @@ pub const LIPV_ERROR_ALIGNMENT: i32 = 6;
 pub const LIPV_ERROR_TOO_LARGE: i32 = 7;
 /// An enumeration has an unknown value.
 pub const LIPV_ERROR_ENUM: i32 = 8;
-/// struct_size is impossible, or the struct sets a field that this version does not know.
+/// A struct has a size that no release has had, or did not come from its own init call.
 pub const LIPV_ERROR_STRUCT_SIZE: i32 = 9;
 /// Two options contradict each other.
 pub const LIPV_ERROR_CONFLICT: i32 = 10;

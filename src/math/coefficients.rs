@@ -1,10 +1,10 @@
 //! The numbers that a formula is given beside its tensors.
 
+use super::curve::Curve;
 use super::real::Real;
-use super::variance::Curve;
 
 /// A struct of like fields that a back end can also treat as an array.
-macro_rules! row {
+macro_rules! numbers {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Default)]
@@ -34,7 +34,7 @@ macro_rules! row {
     };
 }
 
-row! {
+numbers! {
     /// One step of a chain, with a = alpha_bar.
     Coefficients {
         /// sqrt(a)
@@ -45,8 +45,8 @@ row! {
         inverse_signal,
         mean_from_x0,
         mean_from_x,
-        /// 1 at the chain's first step, else 0.
-        is_first,
+        /// 1 at the chain's lowest timestep, else 0.
+        is_lowest,
         half_gap,
         /// sqrt(middle)
         root_middle,
@@ -74,12 +74,12 @@ impl<R: Real> Coefficients<R> {
     }
 
     #[inline(always)]
-    pub fn is_not_first(&self) -> R::Mask {
-        self.is_first.le(self.is_first.constant(0.0))
+    pub fn is_above_lowest(&self) -> R::Mask {
+        self.is_lowest.is_zero()
     }
 }
 
-row! {
+numbers! {
     /// The caller's numeric options.
     Settings {
         guidance_scale,

@@ -11,6 +11,9 @@ use super::exp::{exp_and_remainders, scaled_exp_in_range};
 use super::log::log;
 use super::real::Real;
 
+/// The largest |x0| that counts as a pixel. Bicubic resizing can overshoot to 1.89 at most.
+pub const LIPV_LARGEST_PIXEL: f64 = 2.0;
+
 /// w(z) = LINEAR z + CUBIC z^3, with LINEAR = 2 sqrt(2 / pi).
 const LINEAR: f64 = 1.5957691216057308;
 const CUBIC: f64 = 0.044715 * LINEAR;

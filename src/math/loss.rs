@@ -1,48 +1,23 @@
-//! Training: forward noising, the loss with its gradient, and the bound's prior term.
+//! The loss and its gradients.
 
 use super::exp::{exp, exp_and_remainders};
-use super::formula::{Data, Elements, Formula, Input, Limit, Objective, Prediction, read_v};
-use super::likelihood::pixel_nats;
+use super::formula::{
+    Choices, Data, Elements, Factor, Form, Formula, Input, Limit, Objective, Prediction, Set,
+    read_v,
+};
+use super::likelihood::{LIPV_LARGEST_PIXEL, pixel_nats};
 use super::real::Real;
 use std::f64::consts::LOG2_E;
 
 const LOG_TWO_PI: f64 = 1.8378770664093453;
-
-/// x_t = sqrt(a) x0 + sqrt(1 - a) noise
-pub struct AddNoise;
-
-impl Formula for AddNoise {
-    const NAME: &str = "add_noise";
-    const PICOSECONDS: usize = 100;
-
-    #[inline(always)]
-    fn apply<E: Elements>(e: &mut E) {
-        let step = e.step();
-        e.write(0, step.signal.mul_add(e.read(Input::X), step.noise * e.read(Input::Noise)));
-    }
-}
-
-/// KL(N(sqrt(a) x0, 1 - a) || N(0, 1)) in bits.
-pub struct Prior;
-
-impl Formula for Prior {
-    const NAME: &str = "prior";
-    const PICOSECONDS: usize = 50;
-    const AVERAGES: bool = true;
-
-    #[inline(always)]
-    fn apply<E: Elements>(e: &mut E) {
-        let step = e.step();
-        let mean = step.signal * e.read(Input::X);
-        e.average(0, mean.mul_add(mean, step.prior_offset) * (LOG2_E / 2.0));
-    }
-}
 
 pub struct Loss;
 
 impl Loss {
     pub const GRAD_MODEL: usize = 0;
     pub const GRAD_V: usize = 1;
+    pub const GRAD_X0: usize = 2;
+    pub const GRAD_NOISE: usize = 3;
 
     pub const LOSS: usize = 0;
     pub const MSE: usize = 1;
@@ -52,49 +27,96 @@ impl Loss {
 impl Formula for Loss {
     const NAME: &str = "loss";
     const PICOSECONDS: usize = 300;
-    const AVERAGES: bool = true;
+    const HAS_USUAL: bool = true;
+    const CAN_AVERAGE: bool = true;
+
+    #[inline(always)]
+    fn needs(form: Form) -> &'static [Input] {
+        form.choices.variance.with_v(&[Input::X, Input::Noise, Input::Model, Input::V])
+    }
+
+    #[inline(always)]
+    fn usual(form: Form) -> Form {
+        Form {
+            choices: Choices { data: form.choices.data, ..Choices::default() },
+            inputs: Set::of_inputs(&[Input::X, Input::Noise, Input::Model, Input::V]),
+            outputs: form.outputs & Set::EMPTY.with(Self::GRAD_MODEL).with(Self::GRAD_V),
+            ..form
+        }
+    }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, settings, choices) = (e.step(), e.settings(), e.choices());
+        let (step, settings, form) = (e.step(), e.settings(), e.form());
         let (x0, noise, v) = (e.read(Input::X), e.read(Input::Noise), read_v(e));
+        let (zero, one) = (x0.constant(0.0), x0.constant(1.0));
 
         // The predicted x0 is linear in the network's output. Taking its error as slope * miss
         // avoids x_t, and with it a subtraction that would cancel most of an f32's digits.
-        let (target, mut slope) = match choices.prediction {
-            Prediction::Epsilon => (noise, -step.noise * step.inverse_signal),
-            Prediction::Sample => (x0, x0.constant(1.0)),
-            Prediction::Velocity => (step.signal.mul_add(noise, -step.noise * x0), -step.noise),
+        let (target, target_by_x0, target_by_noise, slope) = match form.choices.prediction {
+            Prediction::Epsilon => (noise, zero, one, -step.noise * step.inverse_signal),
+            Prediction::Sample => (x0, one, zero, one),
+            Prediction::Velocity => {
+                let target = step.signal.mul_add(noise, -step.noise * x0);
+                (target, -step.noise, step.signal, -step.noise)
+            }
         };
-        let miss = e.read(Input::Model) - target;
-        let mut error = slope * miss;
-        if choices.limit == Limit::Clip {
+        let mut miss = e.read(Input::Model) - target;
+        if form.choices.data == Data::Pixels {
+            let scaled = x0.abs().le(x0.constant(LIPV_LARGEST_PIXEL));
+            miss = E::Real::select(scaled, miss, x0.constant(f64::NAN));
+        }
+        let (mut error, mut error_by_miss, mut error_by_x0) = (slope * miss, slope, zero);
+        if form.choices.limit == Limit::Clip {
             let predicted = x0 + error;
             let clipped = settings.limit.lt(predicted.abs());
             error = E::Real::select(clipped, predicted.within(settings.limit) - x0, error);
-            slope = E::Real::select(clipped, x0.constant(0.0), slope);
+            error_by_miss = E::Real::select(clipped, zero, slope);
+            error_by_x0 = E::Real::select(clipped, -one, zero);
         }
-
         let [nats, by_error, by_log_variance] = bound(e, x0, error, v);
-        let (mse, vb) = (miss * miss, nats * LOG2_E);
-        let share = e.weight() * settings.per_element;
-        let vb_by_v = step.half_gap * LOG2_E;
-        let (loss, grad_model, grad_v) = match choices.objective {
-            Objective::Hybrid => (
-                settings.vb_weight.mul_add(vb, mse),
-                miss * (share * 2.0),
-                by_log_variance * (vb_by_v * share * settings.vb_weight),
-            ),
-            Objective::Bound => {
-                (vb, by_error * (slope * (share * LOG2_E)), by_log_variance * (vb_by_v * share))
-            }
-        };
 
-        e.write(Self::GRAD_MODEL, grad_model);
-        e.write(Self::GRAD_V, grad_v);
-        e.average(Self::LOSS, loss);
-        e.average(Self::MSE, mse);
-        e.average(Self::VB, vb);
+        // How much this element counts in its sample's averages.
+        let count = e.factor(Factor::MaskAverage).map(
+            #[inline(always)]
+            |average| e.read(Input::Mask).scales(one / average),
+        );
+        let hybrid = form.choices.objective == Objective::Hybrid;
+
+        if !form.outputs.is_empty() {
+            let weight = e.factor(Factor::Weight).unwrap_or(one);
+            let [mse_weight, vb_weight] =
+                if hybrid { [weight, weight * settings.vb_weight] } else { [zero, weight] };
+            let mse_weight = e.factor(Factor::MseWeight).unwrap_or(mse_weight);
+            let mse_share = counted(count, mse_weight * (settings.per_element * 2.0));
+            let vb_share = counted(count, vb_weight * (settings.per_element * LOG2_E));
+
+            let through_mse = mse_share.scales(miss);
+            let by_miss = through_mse + (vb_share * error_by_miss).scales(by_error);
+            // The hybrid objective lets the bound train v alone.
+            e.write(Self::GRAD_MODEL, if hybrid { through_mse } else { by_miss });
+            e.write(Self::GRAD_V, (vb_share * step.half_gap).scales(by_log_variance));
+            if e.wants(Self::GRAD_X0) || e.wants(Self::GRAD_NOISE) {
+                let through_clip = (vb_share * error_by_x0).scales(by_error);
+                e.write(Self::GRAD_X0, through_clip - target_by_x0.scales(by_miss));
+                e.write(Self::GRAD_NOISE, (-target_by_noise).scales(by_miss));
+            }
+        }
+        if !form.averages.is_empty() {
+            let (mse, vb, weight) = (miss * miss, nats * LOG2_E, settings.vb_weight);
+            let both = E::Real::select(weight.is_zero(), mse, weight.mul_add(vb, mse));
+            e.average(Self::LOSS, counted(count, if hybrid { both } else { vb }));
+            e.average(Self::MSE, counted(count, mse));
+            e.average(Self::VB, counted(count, vb));
+        }
+    }
+}
+
+#[inline(always)]
+fn counted<R: Real>(count: Option<R>, value: R) -> R {
+    match count {
+        Some(count) => count.scales(value),
+        None => value,
     }
 }
 
@@ -106,22 +128,28 @@ impl Formula for Loss {
 #[inline(always)]
 fn bound<E: Elements>(e: &E, x0: E::Real, error: E::Real, v: E::Real) -> [E::Real; 3] {
     let step = e.step();
+    // If u overflowed downwards, it would cancel the infinite exp(-u) to NaN. Half a gap is
+    // below 400, so this floor leaves room for u and for sums of it.
+    let v = v.at_least(v.constant(if E::Real::DOUBLE { -1e290 } else { -1e30 }));
     let minus_u = (v + 1.0) * -step.half_gap;
+    // Through `scales`, a perfect prediction costs nothing even where exp(-u) has overflowed.
     let z = error * step.error_scale;
     E::Real::either(
-        step.is_not_first(),
+        step.is_above_lowest(),
         #[inline(always)]
         || {
             let [shrink, past_one, past_linear] = exp_and_remainders(minus_u);
-            let pull = scaled(z, shrink);
+            let pull = z.scales(shrink);
             let distance = z * pull;
             [(past_linear + distance) * 0.5, pull * step.error_scale, (past_one + distance) * -0.5]
         },
         #[inline(always)]
-        || match e.choices().data {
-            Data::Pixels => pixel_nats(x0, error, exp(minus_u * 0.5) * step.error_scale),
+        || match e.form().choices.data {
+            Data::Pixels | Data::UncheckedPixels => {
+                pixel_nats(x0, error, exp(minus_u * 0.5) * step.error_scale)
+            }
             Data::Continuous => {
-                let pull = scaled(z, exp(minus_u));
+                let pull = z.scales(exp(minus_u));
                 let nats = (step.log_variance(v) + LOG_TWO_PI + z * pull) * 0.5;
                 [nats, pull * step.error_scale, (z * pull - 1.0) * -0.5]
             }
@@ -129,8 +157,21 @@ fn bound<E: Elements>(e: &E, x0: E::Real, error: E::Real, v: E::Real) -> [E::Rea
     )
 }
 
-/// A perfect prediction costs nothing, even where a runaway v has overflowed the factor.
-#[inline(always)]
-fn scaled<R: Real>(z: R, factor: R) -> R {
-    R::select(z.abs().le(z.constant(0.0)), z, z * factor)
+/// The average of each sample's mask, or NaN if any of it is negative.
+pub struct MaskAverage;
+
+impl Formula for MaskAverage {
+    const NAME: &str = "mask_average";
+    const PICOSECONDS: usize = 50;
+    const CAN_AVERAGE: bool = true;
+
+    fn needs(_: Form) -> &'static [Input] {
+        &[Input::Mask]
+    }
+
+    #[inline(always)]
+    fn apply<E: Elements>(e: &mut E) {
+        let mask = e.read(Input::Mask);
+        e.average(0, E::Real::select(mask.lt(mask.constant(0.0)), mask.constant(f64::NAN), mask));
+    }
 }

@@ -4,9 +4,11 @@
 //! only on the loop that they are inlined into.
 
 pub mod coefficients;
+pub mod curve;
 pub mod exp;
 pub mod formula;
-mod likelihood;
+pub mod forward;
+pub mod likelihood;
 mod log;
 pub mod loss;
 pub mod normal;

@@ -1,10 +1,10 @@
 //! Standard normal noise from Philox4x32-10 (Salmon et al., 2011) and the Box-Muller transform.
 //!
-//! The key is the seed. The counter is (element / 4, the sample's number in two words, stream),
-//! and its four words become four consecutive elements. Noise is made in f32 whatever the tensor's
-//! type, so one seed means one noise. Users rely on these bits, and a test holds their hash.
+//! Each draw has a key of its own. The counter is (element / 4, the sample's number in two words,
+//! stream), and its four words become four consecutive elements. Noise is made in f32 whatever the
+//! tensor's type, so one seed means one noise. Users rely on these bits, and a test holds their hash.
 
-use super::formula::{Elements, Formula, Input};
+use super::formula::{Elements, Form, Formula, Input};
 use super::log::log;
 use super::polynomials::{COS_PI, SIN_PI};
 use super::real::{Bits, Single};
@@ -13,6 +13,17 @@ use super::real::{Bits, Single};
 pub const LARGEST_SAMPLE: u64 = 4 << 32;
 /// The stream of x_T. A step's stream is its t, which is far smaller.
 pub const STARTING_STREAM: u32 = 1 << 31;
+
+/// The key of a seed's draw, which for draw 0 is the seed.
+///
+/// Each step here can be undone, so a seed's keys never repeat. The multipliers are Philox4x64's,
+/// and not SplitMix's, because users make seeds with that, and two of those could cancel two draws.
+#[inline(always)]
+pub fn key_of_draw(seed: u64, draw: u64) -> u64 {
+    let mix = |word: u64, odd: u64| (word ^ word >> 32).wrapping_mul(odd);
+    let mixed = mix(mix(draw, 0xD2E7_470E_E14C_6C93), 0xCA5A_8263_9512_1157);
+    seed ^ mix(mixed, 1)
+}
 
 #[inline(always)]
 pub fn four_normals<R: Single>(counter: [R::Bits; 4], key: [R::Bits; 2]) -> [R; 4] {
@@ -53,6 +64,10 @@ pub struct Normal;
 impl Formula for Normal {
     const NAME: &str = "normal";
     const PICOSECONDS: usize = 40;
+
+    fn needs(_: Form) -> &'static [Input] {
+        &[Input::Noise]
+    }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {

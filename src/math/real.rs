@@ -36,6 +36,7 @@ pub trait Real:
     fn sqrt(self) -> Self;
     fn lt(self, other: Self) -> Self::Mask;
     fn le(self, other: Self) -> Self::Mask;
+    fn is_zero(self) -> Self::Mask;
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
     fn to_bits(self) -> Self::Bits;
     fn from_bits(bits: Self::Bits) -> Self;
@@ -70,6 +71,12 @@ pub trait Real:
     #[inline(always)]
     fn within(self, limit: Self) -> Self {
         self.at_least(-limit).at_most(limit)
+    }
+
+    /// The product, which is 0 where `self` is, even against an overflow or a NaN.
+    #[inline(always)]
+    fn scales(self, value: Self) -> Self {
+        Self::select(self.is_zero(), self.constant(0.0), self * value)
     }
 
     /// The polynomial with these coefficients, lowest power first, each times `scale`.

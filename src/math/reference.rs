@@ -4,9 +4,9 @@
 //! a short polynomial, then by the definition with our exponential, and last by the definition
 //! with the C library's, as in CPython. It stops at the first that leaves no doubt.
 
+use super::curve::Scalars;
 use super::exp::{TAYLOR, scaled_exp_in_range, taylor_radii};
 use super::real::{Floor, Real};
-use super::variance::Scalars;
 use std::ops::{Add, Mul, Neg};
 
 const MILLION: f64 = 1e6;
@@ -101,7 +101,8 @@ impl Estimate {
             coefficients[k] = power * TAYLOR[k];
             power *= half_gap;
         }
-        // Within a radius, Sigma stays below 1.5 times its middle.
+        // Within a radius, Sigma stays below 1.5 times its middle. The 1.3 covers the polynomial's
+        // error, the definition's quarter of that, and the roundings here.
         let doubt = middle.mul_add(1.5 * MILLION * 1.3 * TOLERANCE, 4.0 * f64::EPSILON);
         coefficients[0] += 0.5 + doubt;
         let largest_v = (RADII[degree] / half_gap.abs()).min(LARGEST_V);

@@ -1,8 +1,9 @@
 //! The reverse step, from the network's raw output to x at the previous kept timestep.
 
-use super::formula::{Elements, Formula, Input, Limit, Prediction, read_v};
+use super::curve::Curve;
+use super::formula::{Choices, Elements, Form, Formula, Input, Limit, Prediction, Set, read_v};
 use super::real::Real;
-use super::variance::{Curve, variance_at_any_step};
+use super::variance::variance_at_any_step;
 
 pub struct Step;
 
@@ -16,6 +17,24 @@ impl Step {
 impl Formula for Step {
     const NAME: &str = "step";
     const PICOSECONDS: usize = 200;
+    const HAS_USUAL: bool = true;
+    const CAN_RANK: bool = true;
+
+    #[inline(always)]
+    fn needs(form: Form) -> &'static [Input] {
+        form.choices.variance.with_v(&[Input::X, Input::Model, Input::V])
+    }
+
+    #[inline(always)]
+    fn usual(form: Form) -> Form {
+        let limit = if form.choices.limit == Limit::None { Limit::None } else { Limit::Clip };
+        Form {
+            choices: Choices { limit, ..Choices::default() },
+            inputs: Set::of_inputs(&[Input::X, Input::Model, Input::V, Input::Noise]),
+            outputs: form.outputs & Set::EMPTY.with(Self::X_PREV).with(Self::X0),
+            ..Form::default()
+        }
+    }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
@@ -35,7 +54,7 @@ impl Formula for Step {
         let mut x_prev = mean;
         if e.has(Input::Noise) {
             let noisy = (deviation * e.settings().temperature).mul_add(e.read(Input::Noise), mean);
-            x_prev = E::Real::select(step.is_not_first(), noisy, mean);
+            x_prev = E::Real::select(step.is_above_lowest(), noisy, mean);
         }
 
         e.write(Self::X_PREV, x_prev);
@@ -44,12 +63,12 @@ impl Formula for Step {
         e.write(Self::X0, x0);
     }
 
-    /// A NaN ranks as the largest number, so that it spoils no element but its own.
+    /// What is not finite ranks as 0. At the top it would raise the threshold, and so shrink every
+    /// other element.
     #[inline(always)]
     fn ranked<E: Elements>(e: &E) -> Option<E::Real> {
         let size = predicted_x0(e, e.read(Input::X)).abs();
-        let largest = size.constant(E::Real::LARGEST);
-        Some(E::Real::select(size.lt(largest), size, largest))
+        Some(E::Real::select(size.le(size.constant(E::Real::LARGEST)), size, size.constant(0.0)))
     }
 }
 
@@ -61,7 +80,7 @@ fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
         let uncond = e.read(Input::Uncond);
         y = e.settings().guidance_scale.mul_add(y - uncond, uncond);
     }
-    match e.choices().prediction {
+    match e.form().choices.prediction {
         Prediction::Epsilon => (-step.noise).mul_add(y, x) * step.inverse_signal,
         Prediction::Sample => y,
         Prediction::Velocity => (-step.noise).mul_add(y, step.signal * x),
@@ -71,7 +90,7 @@ fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
 #[inline(always)]
 fn limited<E: Elements>(e: &E, x0: E::Real) -> E::Real {
     let settings = e.settings();
-    match e.choices().limit {
+    match e.form().choices.limit {
         Limit::None => x0,
         Limit::Clip => x0.within(settings.limit),
         Limit::Threshold => {

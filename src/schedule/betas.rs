@@ -50,6 +50,11 @@ impl Betas {
         Ok(Self(betas))
     }
 
+    /// `clone` would abort if memory ran out.
+    pub fn copy(&self) -> Result<Self> {
+        collect(self.iter().copied()).map(Self)
+    }
+
     pub fn linear(steps: usize, start: Option<f64>, end: Option<f64>) -> Result<Self> {
         check_steps(steps)?;
         require!(
@@ -89,7 +94,7 @@ impl Betas {
     /// steps from there on lost before.
     pub fn with_zero_terminal_snr(&self) -> Result<Self> {
         require!(self.len() > 1, LIPV_ERROR_RANGE, "zero terminal SNR needs at least 2 steps");
-        let mut betas = collect(self.iter().copied())?;
+        let Self(mut betas) = self.copy()?;
         let mut lost_from_here = 0.0;
         for beta in betas[1..].iter_mut().rev() {
             let lost = *beta / (1.0 + (1.0 - *beta).sqrt());

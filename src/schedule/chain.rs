@@ -2,7 +2,7 @@
 
 use crate::error::{Result, reserve};
 use crate::math::coefficients::Coefficients;
-use crate::math::variance::{Curve, ExactSum};
+use crate::math::curve::{Curve, ExactSum};
 
 /// What a run of training steps does to a signal. Each part is the other's complement, and both
 /// are kept because subtracting either from 1 would lose the other's digits.
@@ -53,13 +53,13 @@ impl Link {
         self.before.lost / self.after().lost * self.own.lost
     }
 
-    /// At a chain's first step beta_tilde is 0, and the next step's stands in for it, or beta if
+    /// At the lowest timestep beta_tilde is 0, and the next step's stands in for it, or beta if
     /// there is no next step.
     pub fn coefficients(&self, next: Option<&Self>) -> Coefficients<f64> {
         let (before, own, after) = (self.before, self.own, self.after());
-        let is_first = before.lost == 0.0;
+        let is_lowest = before.lost == 0.0;
         // beta_tilde / beta = share / (share + rest)
-        let (share, rest) = match (is_first, next) {
+        let (share, rest) = match (is_lowest, next) {
             (false, _) => (before.lost, before.kept * own.lost),
             (true, Some(next)) => (next.own.lost, next.own.kept * own.lost),
             (true, None) => (1.0, 0.0),
@@ -75,7 +75,7 @@ impl Link {
             inverse_signal: after.kept.sqrt().recip(),
             mean_from_x0,
             mean_from_x: before.lost / after.lost * own.kept.sqrt(),
-            is_first: f64::from(is_first),
+            is_lowest: f64::from(is_lowest),
             half_gap,
             root_middle: middle.sqrt(),
             error_scale: mean_from_x0 / own.lost.sqrt() * half_gap.exp(),

@@ -8,14 +8,13 @@ use crate::error::{Result, collect, refuse};
 use crate::math::coefficients::Coefficients;
 use betas::Betas;
 use chain::Link;
-use std::sync::Arc;
 
 /// The position of a timestep that the chain does not keep.
 pub const NOT_KEPT: u32 = u32::MAX;
 
-/// Tables are indexed by position in the chain, from its first step up.
+/// Tables are indexed by position in the chain, from its lowest timestep up.
 pub struct Schedule {
-    training: Arc<Betas>,
+    training: Betas,
     pub timesteps: Vec<u32>,
     /// The position of each training timestep.
     pub positions: Vec<u32>,
@@ -27,20 +26,20 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(betas: Betas) -> Result<Self> {
         let every_step = collect(0..betas.len() as u32)?;
-        Self::of(Arc::new(betas), every_step)
+        Self::of(betas, every_step)
     }
 
     /// The chain through other `timesteps` of the same training steps.
     pub fn keeping(&self, timesteps: Vec<u32>) -> Result<Self> {
-        Self::of(self.training.clone(), timesteps)
+        Self::of(self.training.copy()?, timesteps)
     }
 
     pub fn with_zero_terminal_snr(&self) -> Result<Self> {
         let betas = self.training.with_zero_terminal_snr()?;
-        Self::of(Arc::new(betas), collect(self.timesteps.iter().copied())?)
+        Self::of(betas, collect(self.timesteps.iter().copied())?)
     }
 
-    fn of(training: Arc<Betas>, timesteps: Vec<u32>) -> Result<Self> {
+    fn of(training: Betas, timesteps: Vec<u32>) -> Result<Self> {
         let mut positions = collect(std::iter::repeat_n(NOT_KEPT, training.len()))?;
         for (position, &t) in timesteps.iter().enumerate() {
             positions[t as usize] = position as u32;
@@ -62,6 +61,7 @@ impl Schedule {
     }
 
     /// Where `t` is in the chain. A refusal calls it `name`.
+    #[inline]
     pub fn find(&self, name: impl std::fmt::Display, t: i64) -> Result<usize> {
         match self.position(t) {
             NOT_KEPT => refuse!(
@@ -77,6 +77,7 @@ impl Schedule {
     }
 
     /// How many steps, from the first, have enough signal to divide by in this precision.
+    #[inline]
     pub fn steps_with_signal(&self, double: bool) -> usize {
         // With room for x0, which is that many times larger than the network's error.
         let weakest = if double { 1e-150 } else { 1e-30 };

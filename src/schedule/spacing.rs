@@ -99,8 +99,7 @@ fn by_sections(
         start += size as u32;
     }
     require!(!kept.is_empty(), LIPV_ERROR_SPACING, "the spacing keeps 0 steps");
-    kept.shrink_to_fit();
-    Ok(kept)
+    collect(kept.into_iter())
 }
 
 /// The caller's timesteps, at least one, in any order.

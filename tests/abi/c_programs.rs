@@ -112,4 +112,13 @@ mod host {
 
     conditions!(thread_count, allocation, no_memory, no_threads, fork, fork_during_call, dlclose);
     conditions!(many_threads, small_stack, traps, flush_to_zero, rounding);
+    conditions!(full_heap, address_space, signals, host_team, fork_after_host_team);
+
+    #[test]
+    fn huge_thread_locals() {
+        let flags = ["-DHUGE_THREAD_LOCALS", "-ldl", "-rdynamic"];
+        succeed(
+            program(&compile("tests/c/host.c", "host-with-locals", &flags)).arg("thread_count"),
+        );
+    }
 }

@@ -2,8 +2,9 @@
 
 use crate::support::memory::{Buffer, Guarded};
 use crate::support::random::Random;
-use crate::support::{Schedule, last_error};
+use crate::support::{Schedule, batch_of, last_error, loss_args, step_args};
 use lipv::*;
+use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 /// Runs `accepts` for each seed, and checks that the inputs fall on both sides of the checks.
@@ -17,66 +18,95 @@ fn fuzz(accepts: impl Fn(u64) -> bool) {
     assert!(counts[0].min(counts[1]) > (counts[0] + counts[1]) / 50, "{counts:?}");
 }
 
-/// Each struct as its 8-byte words: Size, the Batch's, two Enums, Null stream, T, Int, Double,
-/// Pointer, and a pointer that is Optional.
-const STRUCTS: [&str; 6] = [
-    "SBBENTO POEIED PPOOO OIIID DDODO",
-    "SBBENTO POEIED PPEDO POOOO",
-    "SBBENTO PPO",
-    "SBBENTO PPP",
-    "SBBEN PP",
-    "SBBEN IIP",
-];
+/// The step's and the loss's struct after its tag, as 8-byte words: the network's Size, two Enums,
+/// Int, Double, Pointer, a pointer that is Optional, and one that is there by Half.
+const STRUCTS: [&str; 2] = ["PSOEIED PPOOO HH DDDODO", "PSOEIED PPED OOOPOOOOOO"];
+/// No size below can reach past a part of the memory, unless it overflows.
+const PART: usize = 8 * 2 * 9 * 9;
+
+struct Wild {
+    random: Random,
+    start: usize,
+    parts_used: usize,
+}
+
+impl Wild {
+    /// `usual`, but now and then one of `others`.
+    fn or<T: Clone>(&mut self, usual: T, others: &[T]) -> T {
+        if self.random.one_in(12) { self.random.pick(others) } else { usual }
+    }
+
+    fn pointer(&mut self, wanted: bool) -> usize {
+        self.parts_used += usize::from(wanted);
+        let usual = if wanted { self.start + self.parts_used * PART } else { 0 };
+        let anywhere =
+            self.start + self.random.below(15) * PART + self.random.pick(&[0, 0, 0, 1, 4, 8]);
+        self.or(usual, &[0, anywhere, anywhere])
+    }
+
+    /// Changes a struct that its init call has made.
+    fn spoil(&mut self, words: &mut [u64], kinds: &str, elements: usize) {
+        let doubles = [0.0, 1.0, 0.5, 1.5, -1.0, 1e300, f64::NAN, f64::INFINITY, -0.0, 5e-324];
+        assert_eq!(words.len(), 2 + kinds.len());
+        words[0] = self.or(words[0], &[words[0], words[0], 0, 8]);
+        for (index, (word, kind)) in words[2..].iter_mut().zip(kinds.chars()).enumerate() {
+            let enums = self.random.below(4) as u64 | (self.random.below(3) as u64) << 32;
+            let half = self.random.one_in(2);
+            *word = match kind {
+                'S' => {
+                    self.or(elements.wrapping_mul(2), &[0, elements, elements, usize::MAX]) as u64
+                }
+                'E' => self.or(if index > 7 { enums } else { 0 }, &[enums]),
+                'I' => self.or(0, &[1, 2, 3, u64::MAX]),
+                'D' => self.or(*word, &doubles.map(f64::to_bits)),
+                _ => self.pointer(kind == 'P' || kind == 'H' && half) as u64,
+            };
+        }
+    }
+}
+
+fn words_of<T>(value: &mut T) -> &mut [u64] {
+    unsafe { std::slice::from_raw_parts_mut(std::ptr::from_mut(value).cast(), size_of::<T>() / 8) }
+}
 
 #[test]
 fn option_structs() {
     let schedule = Schedule::linear(1000).zero_snr().keep(&[0, 1, 2, 999]).unwrap();
-    // Zeros are a usable t. No size below can reach past a part, unless it overflows.
-    const PART: usize = 8 * 2 * 9 * 9;
+    // The first part is zeros, which are a usable t.
     let pattern: Vec<u8> =
         (0..16 * PART).map(|index| if index < PART { 0 } else { (index * 37) as u8 }).collect();
     fuzz(|seed| {
-        let (r, memory) = (&mut Random::new(seed), Guarded::new(&pattern, 0));
-        let which = r.below(STRUCTS.len());
-        let kinds = STRUCTS[which].replace(' ', "");
-        let part = |index: usize| (memory.pointer().addr() + index * PART) as u64;
-        let doubles =
-            [1.0, 0.5, 1.5, -1.0, LIPV_ZERO, 1e300, f64::NAN, f64::INFINITY, -0.0, 5e-324];
-        let mut next_part = 0;
-        let mut words = vec![];
-        for kind in kinds.chars() {
-            let wild = r.one_in(7);
-            next_part += usize::from(kind == 'P');
-            words.push(match kind {
-                'S' if wild => r.below(kinds.len() * 8 + 17) as u64,
-                'S' => kinds.len() as u64 * 8,
-                'B' if wild => r.pick(&[0, u64::MAX, 1 << 63]),
-                'B' => 1 + r.below(9) as u64,
-                // The CUDA device is left out, since these pointers are not its.
-                'E' if words.len() == 3 => {
-                    r.below(6) as u64 | r.pick(&[0, 0, 0, 0, 0, 0, 0, 7]) << 32
-                }
-                'E' if wild || words.len() > 13 => r.below(4) as u64 | (r.below(3) as u64) << 32,
-                'T' if wild => r.pick(&[1, 2, 3, 999, 1000, u64::MAX]),
-                'I' if wild || r.one_in(3) => r.pick(&[1, 2, 3, u64::MAX]),
-                'D' if wild => r.pick(&doubles).to_bits(),
-                'P' | 'O' if wild => {
-                    r.pick(&[0, 1, 1, 1]) * (part(r.below(15)) + r.pick(&[0, 0, 0, 1, 4, 8]))
-                }
-                'P' => part(next_part),
-                _ => 0,
-            });
+        let memory = Guarded::new(&pattern, 0);
+        let w =
+            &mut Wild { random: Random::new(seed), start: memory.pointer().addr(), parts_used: 0 };
+        let [samples, size] = [(); 2].map(|()| {
+            let usual = 1 + w.random.below(9);
+            w.or(usual, &[0, usize::MAX, 1 << 63])
+        });
+        let dtype = w.random.pick(&[LIPV_F32, LIPV_F64, LIPV_F16, LIPV_BF16]);
+        let mut batch = batch_of(dtype, samples, size);
+        // The CUDA device is left out, since these pointers are not its.
+        (batch.dtype, batch.device) = w.or((dtype, 0), &[(0, 0), (5, 0), (dtype, 7)]);
+        batch.threads = w.or(0, &[1, usize::MAX]);
+        let (mut step, mut loss) = (step_args(), loss_args());
+        let which = w.random.below(6);
+        let kinds = STRUCTS[which % 2].replace(' ', "");
+        let words = if which == 0 { words_of(&mut step) } else { words_of(&mut loss) };
+        if which < 2 {
+            w.spoil(words, &kinds, samples.wrapping_mul(size));
         }
-        words.extend([r.below(2) as u64, 0]);
-        let (s, args) = (schedule.0, words.as_ptr());
+        let [a, b, c] = [(); 3].map(|()| w.pointer(true) as *mut c_void);
+        let t = w.or(memory.pointer(), &[a, std::ptr::null_mut()]).cast();
+        let usual_count = w.random.pick(&[1, samples]);
+        let (s, count) = (schedule.0, w.or(usual_count, &[0, 2, usize::MAX]));
         let status = unsafe {
             match which {
-                0 => lipv_step(s, args.cast()),
-                1 => lipv_loss(s, args.cast()),
-                2 => lipv_variance_at(s, args.cast()),
-                3 => lipv_add_noise(s, args.cast()),
-                4 => lipv_prior_bpd(s, args.cast()),
-                _ => lipv_normal(args.cast()),
+                0 => lipv_step(s, &batch, t, count, &step),
+                1 => lipv_loss(s, &batch, t, count, &loss),
+                2 => lipv_variance_at(s, &batch, t, count, a, b, c),
+                3 => lipv_add_noise(s, &batch, t, count, a, b, c),
+                4 => lipv_prior_bpd(s, &batch, a, b),
+                _ => lipv_normal(&batch, a.cast(), b),
             }
         };
         let untouched = memory.read() == pattern;
@@ -87,19 +117,6 @@ fn option_structs() {
         );
         status == LIPV_OK
     });
-}
-
-#[test]
-fn the_fuzzer_knows_each_struct() {
-    let sizes = [
-        size_of::<lipv_step_args>(),
-        size_of::<lipv_loss_args>(),
-        size_of::<lipv_variance_at_args>(),
-        size_of::<lipv_add_noise_args>(),
-        size_of::<lipv_prior_bpd_args>(),
-        size_of::<lipv_normal_args>(),
-    ];
-    assert_eq!(STRUCTS.map(|kinds| kinds.replace(' ', "").len() * 8), sizes);
 }
 
 #[test]

@@ -38,7 +38,12 @@ fn gradients_agree_with_finite_differences_for_every_option() {
 
         // The hybrid objective's bound treats the mean as a constant.
         let of_mean = if case.objective == LIPV_OBJECTIVE_HYBRID { "mse" } else { "loss" };
-        for (input, output, gradient) in [("model", of_mean, "grad"), ("v", "loss", "grad_v")] {
+        for (input, output, gradient) in [
+            ("model", of_mean, "grad"),
+            ("v", "loss", "grad_v"),
+            ("x0", "loss", "grad_x0"),
+            ("noise", "loss", "grad_noise"),
+        ] {
             let Some(gradient) = results.get(gradient) else { continue };
             let [up, down] = [1e-7, -1e-7].map(|shift| {
                 let moved = case.inputs[input].iter().map(|value| value + shift).collect();
@@ -137,17 +142,88 @@ fn the_decoder_keeps_its_tails() {
 }
 
 #[test]
-fn a_runaway_v_never_gives_nan() {
-    let v = [-3e38, -1e10, -1e4, -500.0, 500.0, 1e4, 1e10, 1e30];
-    for (t, data, miss) in
-        [0, 1, 999].into_iter().flat_map(|t| [(t, 1, 0.0), (t, 1, 0.5), (t, 2, 0.0), (t, 2, 0.5)])
-    {
-        for results in both_precisions(t, &[miss; 8], v.into(), data) {
-            assert!(
-                !results.as_flattened().iter().any(|value| value.is_nan()),
-                "{t}, {data}, {miss}: {results:?}"
-            );
-            assert!(t != 1 || results[1] == [f64::INFINITY, f64::NEG_INFINITY]);
+fn a_runaway_v_overflows_to_infinity() {
+    for miss in [0.0, 0.5] {
+        for results in
+            both_precisions(1, &[miss; 2], vec![-1e10, f32::MIN.into()], LIPV_DATA_PIXELS)
+        {
+            assert_eq!(results, [[f64::INFINITY, f64::NEG_INFINITY]; 2]);
+        }
+    }
+}
+
+#[test]
+fn no_finite_v_gives_nan() {
+    for (seed, mut case) in (0..2000).map(|seed| (seed, random_case(seed, usize::MAX))) {
+        let r = &mut Random::new(seed);
+        let largest = match case.model_dtype {
+            _ if case.call != Call::Loss => continue,
+            LIPV_F64 => f64::MAX,
+            LIPV_F32 => f32::MAX.into(),
+            LIPV_BF16 => half::bf16::MAX.to_f64(),
+            _ => half::f16::MAX.to_f64(),
+        };
+        for v in case.inputs.get_mut("v").unwrap() {
+            *v = r.pick(&[-1.0, 1.0]) * largest.powf(r.between(0.0, 1.3)).min(largest);
+        }
+        // Perfect predictions and weights of 0 are what meet an overflow.
+        let target = case.inputs[if case.prediction == 0 { "noise" } else { "x0" }].clone();
+        let model = case.inputs.get_mut("model").unwrap().iter_mut().zip(target);
+        model.step_by(2).for_each(|(model, target)| *model = target);
+        case.inputs.insert("weights", (0..case.batch).map(|_| r.pick(&[0.0, 1.0])).collect());
+        for (name, values) in case.run(&Host) {
+            assert!(!values.iter().any(|value| value.is_nan()), "{name}: {case}");
+        }
+    }
+}
+
+#[test]
+fn a_vb_weight_of_zero_leaves_the_mse() {
+    let inputs = [("model", 0.1), ("v", -300.0), ("x0", 0.2), ("noise", 0.0)];
+    let case = Case::new(Call::Loss, Schedule::linear(1000), vec![1], 1, 1)
+        .with(inputs.map(|(name, value)| (name, vec![value])));
+    let results = Case { vb_weight: Some(0.0), ..case }.in_dtype(LIPV_F32).run(&Host);
+    assert_eq!([results["loss"][0], results["grad_v"][0]], [results["mse"][0], 0.0]);
+    assert!(results["vb"][0].is_infinite() && (results["mse"][0] - 0.01).abs() < 1e-8);
+}
+
+#[test]
+fn mse_weights_replace_the_factor_of_the_mse_alone() {
+    for mut case in random_losses(0..300).map(|case| case.in_dtype(LIPV_F64)) {
+        case.inputs.remove("mse_weights");
+        let weighted =
+            |case: &Case, name, weight| case.clone().with([(name, vec![weight; case.batch])]);
+        let mse_alone = Case { objective: LIPV_OBJECTIVE_HYBRID, vb_weight: None, ..case.clone() };
+        let of_mse = weighted(&mse_alone, "weights", 1.0).run(&Host);
+        let [none, three] =
+            [0.0, 3.0].map(|weight| weighted(&case, "mse_weights", weight).run(&Host));
+        assert_eq!(three.get("grad_v"), case.run(&Host).get("grad_v"), "{case}");
+        for ((three, none), of_mse) in three["grad"].iter().zip(&none["grad"]).zip(&of_mse["grad"])
+        {
+            let bound = 1e-14 * (none.abs() + of_mse.abs());
+            assert!((three - none - 3.0 * of_mse).abs() <= bound, "{case}");
+        }
+    }
+}
+
+#[test]
+fn pixels_that_were_not_scaled_give_nan_for_their_sample() {
+    let x0 = vec![-1.0, 0.5, 0.0, 255.0, -1.3, 1.4];
+    let zeros = ["noise", "model", "v"].map(|name| (name, vec![0.0; 6]));
+    for t in [0, 500] {
+        let case = Case::new(Call::Loss, Schedule::linear(1000), vec![t], 3, 2).with(zeros.clone());
+        let case = case.with([("x0", x0.clone())]).in_dtype(LIPV_F32);
+        let checked = case.run(&Host);
+        let unchecked = Case { data: LIPV_DATA_UNCHECKED_PIXELS, ..case }.run(&Host);
+        for (name, values) in unchecked {
+            let spoiled = if values.len() == 3 { 1 } else { 3 };
+            for (index, (&checked, value)) in checked[name].iter().zip(values).enumerate() {
+                let is_right = if index == spoiled { checked.is_nan() } else { checked == value };
+                assert!(
+                    value.is_finite() && (is_right || name == "grad_x0"),
+                    "{name}[{index}] at {t}"
+                );
+            }
         }
     }
 }

@@ -2,13 +2,12 @@
 
 // Every unsafe block here is a call of the C ABI on buffers made a few lines above it.
 #![allow(clippy::undocumented_unsafe_blocks)]
-// `args!` leaves the other fields at their defaults, even where there are none today.
-#![allow(clippy::needless_update)]
 
 mod c_programs;
 mod cuda;
 mod fuzz;
 mod loss;
+mod mask;
 mod noise;
 mod properties;
 mod refusals;

@@ -1,8 +1,8 @@
 //! The statistics of the generated noise. Each limit is about five standard errors.
 
-use crate::support::Schedule;
 use crate::support::case::{Call, Case};
 use crate::support::memory::Host;
+use crate::support::{Schedule, batch_of, ok, step_args};
 use lipv::*;
 
 pub fn starting_noise(seed: u64, first_sample: u64, batch: usize, size: usize) -> Vec<f64> {
@@ -15,10 +15,10 @@ pub fn starting_noise(seed: u64, first_sample: u64, batch: usize, size: usize) -
 }
 
 /// The noise that a step adds, from inputs that make the mean 0.
-pub fn step_noise(seed: u64, t: i64, size: usize) -> Vec<f64> {
+pub fn step_noise(seed: u64, draws: u64, t: i64, size: usize) -> Vec<f64> {
     let zeros = ["x", "model", "v"].map(|name| (name, vec![0.0; size]));
     let case = Case::new(Call::Step, Schedule::linear(1000), vec![t], 1, size).with(zeros);
-    let results = Case { seed: Some(seed), ..case }.run(&Host);
+    let results = Case { seed: Some(seed), draws, ..case }.run(&Host);
     let deviation = (results["log_variance"][0] / 2.0).exp();
     results["x_prev"].iter().map(|x| f64::from((x / deviation) as f32)).collect()
 }
@@ -75,9 +75,13 @@ fn streams_are_uncorrelated() {
         starting_noise(7 + (1 << 32), 0, 1, size),
         starting_noise(7, 1, 1, size),
         starting_noise(7, 1 << 32, 1, size),
-        step_noise(7, 1, size),
-        step_noise(7, 2, size),
-        step_noise(8, 1, size),
+        step_noise(7, 0, 1, size),
+        step_noise(7, 0, 2, size),
+        step_noise(8, 0, 1, size),
+        step_noise(7, 1, 1, size),
+        step_noise(6, 1, 1, size),
+        step_noise(7, 2, 1, size),
+        step_noise(7, 1 << 32, 1, size),
     ];
     for (index, a) in streams.iter().enumerate() {
         for (other, b) in streams[..index].iter().enumerate() {
@@ -90,4 +94,38 @@ fn streams_are_uncorrelated() {
             );
         }
     }
+}
+
+/// RePaint steps down, noises back up and steps down again, here with the exact denoiser of N(0, 1).
+#[test]
+fn a_sampler_that_revisits_timesteps_keeps_its_variance() {
+    const SIZE: usize = 20_000;
+    let (schedule, batch) = (Schedule::linear(1000).respace("100"), batch_of(LIPV_F64, 1, SIZE));
+    let mut generator = lipv_generator { seed: 42, ..Default::default() };
+    let (mut x, mut noise) = (vec![0.0f64; SIZE], vec![0.0f64; SIZE]);
+    ok(unsafe { lipv_normal(&batch, &mut generator, x.as_mut_ptr().cast()) });
+    for (t, visit) in schedule.timesteps().into_iter().flat_map(|t| (0..10).map(move |i| (t, i))) {
+        let step = schedule.at(t);
+        let epsilon = x.iter().map(|x| (1.0 - step.alpha_bar).sqrt() * x);
+        let output: Vec<_> = epsilon.chain([1.0; SIZE]).collect();
+        let args = lipv_step_args {
+            model_output: output.as_ptr().cast(),
+            model_output_size: output.len(),
+            x: x.as_ptr().cast(),
+            x_prev: x.as_mut_ptr().cast(),
+            generator: &mut generator,
+            ..step_args()
+        };
+        ok(unsafe { lipv_step(schedule.0, &batch, &t, 1, &args) });
+        if visit < 9 {
+            ok(unsafe { lipv_normal(&batch, &mut generator, noise.as_mut_ptr().cast()) });
+            let renoise = |(x, z): (&mut f64, &f64)| {
+                *x = (1.0 - step.beta).sqrt() * *x + step.beta.sqrt() * z
+            };
+            x.iter_mut().zip(&noise).for_each(renoise);
+        }
+    }
+    let variance = x.iter().map(|x| x * x).sum::<f64>() / SIZE as f64;
+    assert!((variance - 1.0).abs() < 0.05, "{variance}");
+    assert_eq!(generator, lipv_generator { seed: 42, draws: 1 + 100 * 19, first_sample: 0 });
 }

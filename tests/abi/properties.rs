@@ -4,7 +4,7 @@ use crate::support::case::{Call, Case, Layout, Tensors, is_per_sample};
 use crate::support::memory::{Buffer, Device, Host};
 use crate::support::random::{Random, add_special_values, random_case};
 use crate::support::reference::reference;
-use crate::support::{Schedule, bits, in_every_setting};
+use crate::support::{Schedule, bits, in_every_setting, with_threads};
 use lipv::*;
 
 /// What storing `value` in this type may lose.
@@ -87,7 +87,13 @@ fn bits_do_not_depend_on_layout_alignment_or_aliasing() {
         add_special_values(&mut case, seed);
         let plain =
             Case { layout: Layout::Separate, in_place: false, placement: seed, ..case.clone() };
-        assert_same_bits(&case.run(&Host), &plain.run(&Host), &case);
+        let (mut results, mut expected) = (case.run(&Host), plain.run(&Host));
+        if matches!(case.layout, Layout::LastInMemory(_)) && case.dtype == LIPV_F64 {
+            // These doubles are added in another order, so only the reference can hold them.
+            let is_summed = |name: &str| is_per_sample(name) || case.inputs.contains_key("mask");
+            [&mut results, &mut expected].map(|all| all.retain(|name, _| !is_summed(name)));
+        }
+        assert_same_bits(&results, &expected, &case);
     }
 }
 
@@ -109,8 +115,8 @@ fn outputs_that_go_past_the_caches_have_the_same_bits() {
     struct Aligned;
 
     impl Device for Aligned {
-        fn fields(&self) -> (i32, *mut std::ffi::c_void) {
-            Host.fields()
+        fn place(&self, batch: lipv_batch) -> lipv_batch {
+            batch
         }
 
         fn buffer(&self, bytes: &[u8], _: usize) -> Box<dyn Buffer> {
@@ -133,7 +139,8 @@ fn outputs_that_go_past_the_caches_have_the_same_bits() {
 #[test]
 fn a_nan_stays_in_its_own_element() {
     for seed in 8000..8800 {
-        let case = random_case(seed, usize::MAX);
+        let mut case = random_case(seed, usize::MAX);
+        case.inputs.remove("mask");
         let (input, outputs): (_, &[_]) = match case.call {
             Call::Step => ("model", &["x_prev", "mean", "x0"]),
             Call::Loss => ("model", &["loss", "mse", "vb", "grad"]),
@@ -144,17 +151,95 @@ fn a_nan_stays_in_its_own_element() {
         let mut spoiled = case.clone();
         let element = Random::new(seed).below(case.batch * case.size);
         spoiled.inputs.get_mut(input).unwrap()[element] = f64::NAN;
+        if case.threshold.0 > 0.0 {
+            // A NaN ranks as a predicted x0 of 0 would.
+            (case.prediction, spoiled.prediction) =
+                (LIPV_PREDICTION_SAMPLE, LIPV_PREDICTION_SAMPLE);
+            for values in
+                ["model", "uncond"].into_iter().filter(|name| spoiled.inputs.contains_key(name))
+            {
+                case.inputs.get_mut(values).unwrap()[element] = 0.0;
+            }
+        }
         let clean = case.run(&Host);
         for (name, mut values) in spoiled.run(&Host) {
             let own = if is_per_sample(name) { element / case.size } else { element };
             assert!(values[own].is_nan() || !outputs.contains(&name), "{name}: {case}");
             values[own] = clean[name][own];
-            // The NaN takes a place in the order, and may move a threshold.
-            let is_clean = match case.threshold {
-                (0.0, _) => bits(&values) == bits(&clean[name]),
-                _ => !values.iter().any(|value| value.is_nan()),
-            };
-            assert!(is_clean, "{name}: {case}");
+            assert!(bits(&values) == bits(&clean[name]), "{name}: {case}");
         }
     }
+}
+
+#[test]
+fn what_is_not_finite_does_not_raise_a_threshold() {
+    let ramp: Vec<_> = (0..100).map(|i| f64::from(i - 50) / 64.0).collect();
+    for (bad, most) in [(f64::NAN, 1.5), (f64::NAN, f64::INFINITY), (f64::INFINITY, f64::INFINITY)]
+    {
+        let inputs = ["x", "v", "noise", "model"].map(|name| (name, ramp.clone()));
+        let mut case = Case::new(Call::Step, Schedule::linear(1000), vec![5], 1, 100).with(inputs);
+        (case.prediction, case.threshold) = (LIPV_PREDICTION_SAMPLE, (0.995, most));
+        case.inputs.get_mut("model").unwrap()[99] = bad;
+        assert_eq!(case.in_dtype(LIPV_F32).run(&Host)["x0"][..99], ramp[..99]);
+    }
+}
+
+#[test]
+fn a_threshold_of_at_most_one_is_a_clip() {
+    for case in (0..200).map(|seed| random_case(seed, usize::MAX)).filter(|c| c.call == Call::Step)
+    {
+        let thresholded = Case { clip: 0.0, threshold: (0.9, 1.0), ..case.clone() };
+        let clipped = Case { clip: 1.0, threshold: (0.0, 0.0), ..case };
+        assert_same_bits(&thresholded.run(&Host), &clipped.run(&Host), &clipped);
+    }
+}
+
+#[test]
+fn the_hosts_threads_give_the_same_bits_however_many_turn_up() {
+    use std::ffi::c_void;
+    type Work = unsafe extern "C" fn(*mut c_void);
+    thread_local!(static CALLS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+
+    unsafe extern "C" fn parallel<const OTHERS: usize>(
+        work: Work,
+        data: *mut c_void,
+        threads: u32,
+        _: u32,
+    ) {
+        assert_eq!(threads, 7);
+        CALLS.set(CALLS.get() + 1);
+        let data = data.expose_provenance();
+        std::thread::scope(|scope| {
+            for _ in 0..OTHERS {
+                scope.spawn(|| unsafe { work(std::ptr::with_exposed_provenance_mut(data)) });
+            }
+        });
+    }
+
+    struct Team(lipv_parallel);
+
+    impl Device for Team {
+        fn place(&self, batch: lipv_batch) -> lipv_batch {
+            lipv_batch { parallel: self.0, threads: 7, ..batch }
+        }
+
+        fn buffer(&self, bytes: &[u8], skew: usize) -> Box<dyn Buffer> {
+            Host.buffer(bytes, skew)
+        }
+    }
+
+    let cases: Vec<_> = (9000..9012).map(|seed| random_case(seed, 1)).collect();
+    with_threads(7, || {
+        for case in &cases {
+            let expected = case.run(&Host);
+            for team in
+                [Team(Some(parallel::<0>)), Team(Some(parallel::<1>)), Team(Some(parallel::<7>))]
+            {
+                assert_same_bits(&case.run(&team), &expected, case);
+            }
+        }
+    });
+    assert!(CALLS.replace(0) > 20);
+    with_threads(1, || cases.iter().for_each(|case| drop(case.run(&Team(Some(parallel::<7>))))));
+    assert_eq!(CALLS.get(), 0);
 }

@@ -1,7 +1,7 @@
 //! Bad calls over a batch get a status and a message, and write nothing.
 
 use crate::support::memory::{Buffer, Guarded};
-use crate::support::{Schedule, args, assert_refused, last_error, ok};
+use crate::support::{Schedule, assert_refused, batch_of, last_error, loss_args, ok, step_args};
 use lipv::*;
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
@@ -26,38 +26,69 @@ impl Fixture {
         self.memory.pointer().wrapping_add(256 * index)
     }
 
-    fn step(&self) -> lipv_step_args {
-        args!(lipv_step_args {
-            batch: 2,
-            sample_size: 6,
-            t: 111,
-            seed: 1,
+    fn call<A>(&self, args: A) -> Call<A> {
+        Call {
+            schedule: self.schedule.0,
+            batch: batch_of(LIPV_F32, 2, 6),
+            t: &111,
+            t_count: 1,
+            args,
+        }
+    }
+
+    fn step(&self) -> Call<lipv_step_args> {
+        self.call(lipv_step_args {
             model_output: self.part(0),
+            model_output_size: 24,
             x: self.part(1),
             x_prev: self.part(2),
+            generator: self.part(15).cast(),
+            ..step_args()
         })
     }
 
-    fn loss(&self) -> lipv_loss_args {
-        args!(lipv_loss_args {
-            batch: 2,
-            sample_size: 6,
-            t: 111,
+    fn loss(&self) -> Call<lipv_loss_args> {
+        self.call(lipv_loss_args {
             data: LIPV_DATA_PIXELS,
             model_output: self.part(0),
+            model_output_size: 24,
             x0: self.part(1),
             noise: self.part(2),
             grad: self.part(3),
+            ..loss_args()
         })
     }
 }
 
-/// Each row changes some fields of good arguments, and gives the status and words to expect.
+struct Call<A> {
+    schedule: *const lipv_schedule,
+    batch: lipv_batch,
+    t: *const i64,
+    t_count: usize,
+    args: A,
+}
+
+type Function<A> = unsafe extern "C" fn(
+    *const lipv_schedule,
+    *const lipv_batch,
+    *const i64,
+    usize,
+    *const A,
+) -> i32;
+
+impl<A> Call<A> {
+    fn to(&self, function: Function<A>) -> lipv_status {
+        unsafe { function(self.schedule, &self.batch, self.t, self.t_count, &self.args) }
+    }
+}
+
+/// Each row changes some fields of a good call, and gives the status and words to expect. The
+/// generator is in the memory that must stay untouched.
 macro_rules! refusals {
-    ($fixture:ident, $function:ident, $good:expr; $($($field:ident = $value:expr),+ => $status:ident $words:literal;)*) => {$(
-        let mut args = $good;
-        $(args.$field = $value;)+
-        assert_refused(unsafe { $function($fixture.schedule.0, &args) }, $status, $words);
+    ($fixture:ident, $function:ident, $good:expr; $($($($field:ident).+ = $value:expr),+ => $status:ident $words:literal;)*) => {$(
+        let mut call = $good;
+        $(call.$($field).+ = $value;)+
+        assert_refused(call.to($function), $status, $words);
         assert_eq!($fixture.memory.read(), UNTOUCHED);
     )*};
 }
@@ -67,37 +98,50 @@ macro_rules! network_refusals {
     ($f:ident, $function:ident, $good:expr) => {
         let (bad_t, last_t) = ([111, 112], [111, 999]);
         refusals! { $f, $function, $good;
-            struct_size = 0 => LIPV_ERROR_STRUCT_SIZE "struct_size is 0";
-            struct_size = 1 << 40 => LIPV_ERROR_STRUCT_SIZE "struct_size";
-            t = 112 => LIPV_ERROR_TIMESTEP "t is 112";
-            t = -1 => LIPV_ERROR_TIMESTEP "t is -1";
-            t = 111 + (1 << 32) => LIPV_ERROR_TIMESTEP "t is 4294967407";
-            t = 0, t_per_sample = bad_t.as_ptr() => LIPV_ERROR_TIMESTEP "t_per_sample[1] is 112";
-            t_per_sample = bad_t.as_ptr() => LIPV_ERROR_CONFLICT "both t";
-            t = 999 => LIPV_ERROR_ZERO_SNR "v_prediction";
-            t = 0, t_per_sample = last_t.as_ptr() => LIPV_ERROR_ZERO_SNR "t_per_sample[1] is 999";
-            batch = 1 << 40, sample_size = 1 << 40 => LIPV_ERROR_TOO_LARGE "overflows";
-            batch = 1 << 60 => LIPV_ERROR_TOO_LARGE "overflows";
-            dtype = 5 => LIPV_ERROR_ENUM "dtype is 5";
-            model_dtype = -1 => LIPV_ERROR_ENUM "model_dtype is -1";
-            device = 2 => LIPV_ERROR_ENUM "device is 2";
-            layout = 2 => LIPV_ERROR_ENUM "layout is 2";
-            prediction = 3 => LIPV_ERROR_ENUM "prediction is 3";
-            variance = 3 => LIPV_ERROR_ENUM "variance is 3";
-            model_dtype = LIPV_F64 => LIPV_ERROR_CONFLICT "model_dtype";
-            dtype = LIPV_F16, model_dtype = LIPV_BF16 => LIPV_ERROR_CONFLICT "model_dtype";
-            stream = $f.part(9) => LIPV_ERROR_CONFLICT "stream";
-            v = $f.part(9), variance = LIPV_VARIANCE_FIXED_SMALL => LIPV_ERROR_CONFLICT "fixed";
-            channels = 3 => LIPV_ERROR_CONFLICT "LIPV_CHANNELS_LAST";
-            layout = LIPV_CHANNELS_LAST => LIPV_ERROR_MISSING "channels";
-            layout = LIPV_CHANNELS_LAST, channels = 4 => LIPV_ERROR_CONFLICT "multiple of channels (4)";
-            clip = -1.0 => LIPV_ERROR_RANGE "clip is -1.0";
-            clip = f64::NAN => LIPV_ERROR_RANGE "clip is NaN";
-            model_output = null() => LIPV_ERROR_NULL "model_output";
-            model_output = $f.part(0).wrapping_add(2) => LIPV_ERROR_ALIGNMENT "model_output";
+            schedule = null() => LIPV_ERROR_NULL "schedule";
+            args.struct_size = 8 => LIPV_ERROR_STRUCT_SIZE "args did not come from";
+            args.struct_tag = 0 => LIPV_ERROR_STRUCT_SIZE "args did not come from";
+            batch.struct_tag = 0 => LIPV_ERROR_STRUCT_SIZE "batch did not come from lipv_batch_init";
+            t = &112 => LIPV_ERROR_TIMESTEP "t is 112";
+            t = &-1 => LIPV_ERROR_TIMESTEP "t is -1";
+            t = &(111 + (1 << 32)) => LIPV_ERROR_TIMESTEP "t is 4294967407";
+            t = null() => LIPV_ERROR_NULL "t is NULL";
+            t_count = 0 => LIPV_ERROR_CONFLICT "t_count is 0";
+            t_count = 3 => LIPV_ERROR_CONFLICT "t_count is 3";
+            t_count = 2, t = bad_t.as_ptr() => LIPV_ERROR_TIMESTEP "t[1] is 112";
+            t = &999 => LIPV_ERROR_ZERO_SNR "v_prediction";
+            t_count = 2, t = last_t.as_ptr() => LIPV_ERROR_ZERO_SNR "t[1] is 999";
+            batch.batch = 1 << 40, batch.sample_size = 1 << 40 => LIPV_ERROR_TOO_LARGE "overflows";
+            batch.batch = 1 << 60 => LIPV_ERROR_TOO_LARGE "overflows";
+            batch.dtype = 5 => LIPV_ERROR_ENUM "dtype is 5";
+            batch.dtype = 0 => LIPV_ERROR_ENUM "dtype is 0";
+            batch.device = 2 => LIPV_ERROR_ENUM "device is 2";
+            batch.stream = $f.part(9) => LIPV_ERROR_CONFLICT "stream";
+            args.model_output_size = 0 => LIPV_ERROR_MISSING "model_output_size";
+            args.model_output_size = 12 => LIPV_ERROR_CONFLICT "LIPV_VARIANCE_FIXED_SMALL";
+            args.model_output_size = 96 => LIPV_ERROR_CONFLICT "must be 24, counted in elements";
+            args.variance = LIPV_VARIANCE_FIXED_LARGE => LIPV_ERROR_CONFLICT "has v channels";
+            args.v = $f.part(9) => LIPV_ERROR_CONFLICT "has v channels";
+            args.model_dtype = -1 => LIPV_ERROR_ENUM "model_dtype is -1";
+            args.layout = 3 => LIPV_ERROR_ENUM "layout is 3";
+            args.prediction = 3 => LIPV_ERROR_ENUM "prediction is 3";
+            args.variance = 9 => LIPV_ERROR_ENUM "variance is 9";
+            args.model_dtype = LIPV_F64 => LIPV_ERROR_CONFLICT "model_dtype";
+            batch.dtype = LIPV_F16, args.model_dtype = LIPV_BF16 => LIPV_ERROR_CONFLICT "model_dtype";
+            args.v = $f.part(9), args.variance = LIPV_VARIANCE_FIXED_SMALL => LIPV_ERROR_CONFLICT "fixed";
+            args.channels = 3 => LIPV_ERROR_CONFLICT "LIPV_CHANNELS_LAST";
+            args.layout = LIPV_CHANNELS_LAST => LIPV_ERROR_MISSING "channels";
+            args.layout = LIPV_CHANNELS_LAST, args.channels = 4 => LIPV_ERROR_CONFLICT "multiple of channels (4)";
+            args.clip = -1.0 => LIPV_ERROR_RANGE "clip is -1.0";
+            args.clip = f64::NAN => LIPV_ERROR_RANGE "clip is NaN";
+            args.model_output = null() => LIPV_ERROR_NULL "model_output";
+            args.model_output = $f.part(0).wrapping_add(2) => LIPV_ERROR_ALIGNMENT "model_output";
         }
-        assert_refused(unsafe { $function(null(), &$good) }, LIPV_ERROR_NULL, "schedule");
-        assert_refused(unsafe { $function($f.schedule.0, null()) }, LIPV_ERROR_NULL, "args");
+        let Call { schedule, batch, t, args, .. } = $good;
+        assert_refused(unsafe { $function(schedule, null(), t, 1, &args) }, LIPV_ERROR_NULL, "batch");
+        assert_refused(unsafe { $function(schedule, &batch, t, 1, null()) }, LIPV_ERROR_NULL, "args");
+        let another_struct = (&raw const batch).cast();
+        assert_refused(unsafe { $function(schedule, &batch, t, 1, another_struct) }, LIPV_ERROR_STRUCT_SIZE, "args");
     };
 }
 
@@ -106,24 +150,25 @@ fn the_step_refuses() {
     let f = Fixture::new();
     network_refusals!(f, lipv_step, f.step());
     refusals! { f, lipv_step, f.step();
-        seed = 0 => LIPV_ERROR_MISSING "no source of noise";
-        noise = f.part(3) => LIPV_ERROR_CONFLICT "both noise and seed";
-        noise = f.part(3), seed = 0, first_sample = 2 => LIPV_ERROR_CONFLICT "first_sample";
-        sample_size = 1 << 35 => LIPV_ERROR_TOO_LARGE "generated noise";
-        x = null() => LIPV_ERROR_NULL "x is NULL";
-        x_prev = null_mut() => LIPV_ERROR_NULL "outputs";
-        x_prev = f.part(1).wrapping_add(4) => LIPV_ERROR_OVERLAP "x_prev partly overlaps x";
-        x_prev = f.part(0) => LIPV_ERROR_OVERLAP "model_output";
-        mean = f.part(2) => LIPV_ERROR_OVERLAP "mean overlaps x_prev";
-        t = 0, t_per_sample = f.part(2).cast() => LIPV_ERROR_OVERLAP "t_per_sample";
-        temperature = -1.0 => LIPV_ERROR_RANGE "temperature is -1.0";
-        guidance_scale = 4.0 => LIPV_ERROR_CONFLICT "uncond";
-        guidance_scale = f64::INFINITY, uncond = f.part(3) => LIPV_ERROR_RANGE "guidance_scale is inf";
-        threshold_quantile = 0.9 => LIPV_ERROR_RANGE "threshold_max is 0.0";
-        threshold_quantile = 95.0, threshold_max = 1.5 => LIPV_ERROR_RANGE "threshold_quantile is 95.0";
-        threshold_quantile = 0.9, threshold_max = 1.5, clip = 1.0 => LIPV_ERROR_CONFLICT "both clip";
+        args.generator = null_mut() => LIPV_ERROR_MISSING "no source of noise";
+        args.generator = f.part(15).wrapping_add(4).cast() => LIPV_ERROR_ALIGNMENT "generator";
+        args.noise = f.part(3) => LIPV_ERROR_CONFLICT "both noise and generator";
+        batch.sample_size = 1 << 35, args.model_output_size = 1 << 37 => LIPV_ERROR_TOO_LARGE "generated noise";
+        args.x = null() => LIPV_ERROR_NULL "x is NULL";
+        args.x_prev = null_mut() => LIPV_ERROR_NULL "outputs";
+        args.x_prev = f.part(1).wrapping_add(4) => LIPV_ERROR_OVERLAP "x_prev partly overlaps x";
+        args.x_prev = f.part(0) => LIPV_ERROR_OVERLAP "model_output";
+        args.mean = f.part(2) => LIPV_ERROR_OVERLAP "mean overlaps x_prev";
+        t_count = 2, t = f.part(2).cast() => LIPV_ERROR_OVERLAP "x_prev overlaps t";
+        args.temperature = -1.0 => LIPV_ERROR_RANGE "temperature is -1.0";
+        args.guidance_scale = 4.0 => LIPV_ERROR_CONFLICT "uncond";
+        args.guidance_scale = 0.0 => LIPV_ERROR_CONFLICT "uncond";
+        args.guidance_scale = f64::INFINITY, args.uncond = f.part(3) => LIPV_ERROR_RANGE "guidance_scale is inf";
+        args.threshold_quantile = 0.9 => LIPV_ERROR_RANGE "threshold_max is 0.0";
+        args.threshold_quantile = 95.0, args.threshold_max = 1.5 => LIPV_ERROR_RANGE "threshold_quantile is 95.0";
+        args.threshold_quantile = 0.9, args.threshold_max = 1.5, args.clip = 1.0 => LIPV_ERROR_CONFLICT "both clip";
     }
-    ok(unsafe { lipv_step(f.schedule.0, &f.step()) });
+    ok(f.step().to(lipv_step));
 }
 
 #[test]
@@ -131,88 +176,116 @@ fn the_loss_refuses() {
     let f = Fixture::new();
     network_refusals!(f, lipv_loss, f.loss());
     refusals! { f, lipv_loss, f.loss();
-        data = 0 => LIPV_ERROR_MISSING "LIPV_DATA_PIXELS";
-        data = 3 => LIPV_ERROR_ENUM "data is 3";
-        objective = 2 => LIPV_ERROR_ENUM "objective is 2";
-        objective = LIPV_OBJECTIVE_VLB, vb_weight = 1.0 => LIPV_ERROR_CONFLICT "vb_weight";
-        vb_weight = f64::NAN => LIPV_ERROR_RANGE "vb_weight is NaN";
-        noise = null() => LIPV_ERROR_NULL "noise";
-        grad = null_mut() => LIPV_ERROR_NULL "outputs";
-        grad_v = f.part(4) => LIPV_ERROR_CONFLICT "grad_v";
-        grad = f.part(1) => LIPV_ERROR_OVERLAP "grad partly overlaps x0";
-        loss = f.part(4), vb = f.part(4).wrapping_add(4) => LIPV_ERROR_OVERLAP "vb overlaps loss";
+        args.data = 0 => LIPV_ERROR_MISSING "LIPV_DATA_PIXELS";
+        args.data = 4 => LIPV_ERROR_ENUM "data is 4";
+        args.objective = 2 => LIPV_ERROR_ENUM "objective is 2";
+        args.objective = LIPV_OBJECTIVE_VLB, args.vb_weight = 1.0 => LIPV_ERROR_CONFLICT "vb_weight";
+        args.vb_weight = f64::NAN => LIPV_ERROR_RANGE "vb_weight is NaN";
+        args.vb_weight = -1.0 => LIPV_ERROR_RANGE "vb_weight is -1.0";
+        args.noise = null() => LIPV_ERROR_NULL "noise";
+        args.grad = null_mut() => LIPV_ERROR_NULL "outputs";
+        args.grad_v = f.part(4) => LIPV_ERROR_CONFLICT "grad_v";
+        args.grad = f.part(1) => LIPV_ERROR_OVERLAP "grad partly overlaps x0";
+        args.mask = f.part(3) => LIPV_ERROR_OVERLAP "grad partly overlaps mask";
+        args.loss = f.part(4), args.vb = f.part(4).wrapping_add(4) => LIPV_ERROR_OVERLAP "vb overlaps loss";
     }
-    ok(unsafe { lipv_loss(f.schedule.0, &f.loss()) });
+    let mut call = f.loss();
+    call.args.vb_weight = f64::from(LIPV_PAPER_VB_WEIGHT as f32);
+    ok(call.to(lipv_loss));
 }
 
 #[test]
 fn the_smaller_calls_refuse() {
     let f = Fixture::new();
-    refusals! { f, lipv_variance_at, args!(lipv_variance_at_args { batch: 1, sample_size: 4, v: f.part(0), });
-        t = 0 => LIPV_ERROR_NULL "both NULL";
-        t = 1, variance = f.part(1) => LIPV_ERROR_TIMESTEP "t is 1";
+    let (s, batch, none) = (f.schedule.0, &batch_of(LIPV_F32, 1, 4), null_mut());
+    let (input, output, generator) = (f.part(0), f.part(1), f.part(2).cast());
+    unsafe {
+        assert_refused(
+            lipv_variance_at(s, batch, &0, 1, input, none, none),
+            LIPV_ERROR_NULL,
+            "both NULL",
+        );
+        assert_refused(
+            lipv_variance_at(s, batch, &0, 1, none, output, none),
+            LIPV_ERROR_NULL,
+            "v is NULL",
+        );
+        assert_refused(
+            lipv_variance_at(s, batch, &1, 1, input, output, none),
+            LIPV_ERROR_TIMESTEP,
+            "t is 1",
+        );
+        assert_refused(
+            lipv_add_noise(s, batch, &0, 1, input, none, output),
+            LIPV_ERROR_NULL,
+            "noise",
+        );
+        assert_refused(lipv_prior_bpd(s, batch, input, input), LIPV_ERROR_OVERLAP, "x0");
+        assert_refused(lipv_normal(batch, generator, none), LIPV_ERROR_NULL, "out");
+        assert_refused(lipv_normal(batch, null_mut(), output), LIPV_ERROR_NULL, "generator");
     }
-    refusals! { f, lipv_add_noise, args!(lipv_add_noise_args { batch: 1, sample_size: 4, x0: f.part(0), });
-        x_t = f.part(1) => LIPV_ERROR_NULL "noise";
-    }
-    refusals! { f, lipv_prior_bpd, args!(lipv_prior_bpd_args { batch: 1, sample_size: 4, x0: f.part(0), });
-        out = f.part(0) => LIPV_ERROR_OVERLAP "x0";
-    }
-    let normal = args!(lipv_normal_args { batch: 1, sample_size: 4 });
-    assert_refused(unsafe { lipv_normal(&normal) }, LIPV_ERROR_NULL, "out");
+    assert_eq!(f.memory.read(), UNTOUCHED);
     assert_refused(lipv_set_num_threads(-1), LIPV_ERROR_RANGE, "-1");
     assert_refused(lipv_set_simd_level(9), LIPV_ERROR_ENUM, "9");
 }
 
 #[test]
-fn empty_calls_succeed_with_null_buffers() {
-    let schedule = Schedule::linear(20);
-    for (batch, sample_size, device) in
-        [(0, 5, LIPV_DEVICE_CPU), (5, 0, LIPV_DEVICE_CPU), (0, 0, LIPV_DEVICE_CUDA)]
-    {
-        unsafe {
-            ok(lipv_step(schedule.0, &args!(lipv_step_args { batch, sample_size, device })));
-            ok(lipv_loss(
-                schedule.0,
-                &args!(lipv_loss_args { batch, sample_size, device, data: 1 }),
-            ));
-            ok(lipv_variance_at(
-                schedule.0,
-                &args!(lipv_variance_at_args { batch, sample_size, device }),
-            ));
-            ok(lipv_add_noise(
-                schedule.0,
-                &args!(lipv_add_noise_args { batch, sample_size, device }),
-            ));
-            ok(lipv_prior_bpd(
-                schedule.0,
-                &args!(lipv_prior_bpd_args { batch, sample_size, device }),
-            ));
-            ok(lipv_normal(&args!(lipv_normal_args { batch, sample_size, device })));
+fn an_init_call_takes_only_its_own_structs_size() {
+    let f = Fixture::new();
+    let inits: [&dyn Fn(*mut c_void, usize) -> lipv_status; 3] = [
+        &|to, size| unsafe { lipv_batch_init(to.cast(), size, LIPV_F32, 1, 1) },
+        &|to, size| unsafe { lipv_step_init(to.cast(), size) },
+        &|to, size| unsafe { lipv_loss_init(to.cast(), size) },
+    ];
+    let sizes = [
+        size_of::<lipv_batch>(),
+        size_of::<lipv_step_args>(),
+        size_of::<lipv_loss_args>(),
+        size_of::<lipv_coefficients>(),
+        size_of::<lipv_generator>(),
+        size_of::<&lipv_batch>(),
+        0,
+        4096,
+    ];
+    for (own, init) in inits.into_iter().enumerate() {
+        for (_, &size) in sizes.iter().enumerate().filter(|&(other, _)| other != own) {
+            assert_refused(
+                init(f.part(0), size),
+                LIPV_ERROR_STRUCT_SIZE,
+                &format!("struct_size is {size}"),
+            );
         }
+        assert_refused(init(null_mut(), sizes[own]), LIPV_ERROR_NULL, "NULL");
     }
+    let no_dtype = unsafe { lipv_batch_init(f.part(0).cast(), sizes[0], 0, 1, 1) };
+    assert_refused(no_dtype, LIPV_ERROR_ENUM, "dtype is 0");
+    assert_eq!(f.memory.read(), UNTOUCHED);
 }
 
 #[test]
-fn structs_from_older_and_newer_headers_work() {
-    let call_with_size = |struct_size: usize, tail: u8| {
-        let f = Fixture::new();
-        let args = lipv_step_args { struct_size, ..f.step() };
-        let mut bytes =
-            unsafe { std::slice::from_raw_parts((&raw const args).cast(), size_of_val(&args)) }
-                .to_vec();
-        bytes.resize(struct_size, tail);
-        // It ends at an unmapped page.
-        let status = unsafe { lipv_step(f.schedule.0, Guarded::new(&bytes, 0).pointer().cast()) };
-        (status, f.memory.read())
-    };
-    let (size, older) =
-        (size_of::<lipv_step_args>(), std::mem::offset_of!(lipv_step_args, use_seed));
-    let expected = call_with_size(size, 0);
-    assert!(expected.0 == LIPV_OK && expected.1 != UNTOUCHED);
-    assert_eq!(call_with_size(older, 0), expected);
-    assert_eq!(call_with_size(size + 16, 0), expected);
-    assert_eq!(call_with_size(size + 16, 1), (LIPV_ERROR_STRUCT_SIZE, UNTOUCHED.into()));
+fn empty_calls_succeed_with_null_buffers_and_still_draw() {
+    let (schedule, none) = (Schedule::linear(20), null_mut());
+    for (samples, size, device) in
+        [(0, 5, LIPV_DEVICE_CPU), (5, 0, LIPV_DEVICE_CPU), (0, 0, LIPV_DEVICE_CUDA)]
+    {
+        let (s, batch) = (schedule.0, &lipv_batch { device, ..batch_of(LIPV_F32, samples, size) });
+        let mut generator = lipv_generator::default();
+        unsafe {
+            ok(lipv_step(
+                s,
+                batch,
+                null(),
+                samples,
+                &lipv_step_args { generator: &mut generator, ..step_args() },
+            ));
+            ok(lipv_loss(s, batch, &0, 1, &lipv_loss_args { data: 1, ..loss_args() }));
+            ok(lipv_variance_at(s, batch, &0, 1, none, none, none));
+            ok(lipv_add_noise(s, batch, &0, 1, none, none, none));
+            ok(lipv_prior_bpd(s, batch, none, none));
+            ok(lipv_normal(batch, &mut generator, none));
+        }
+        assert_eq!(generator.draws, 2);
+    }
 }
 
 #[test]
@@ -221,6 +294,16 @@ fn each_thread_has_its_own_last_error() {
     let elsewhere = std::thread::spawn(|| (last_error(), lipv_set_simd_level(-1))).join().unwrap();
     assert_eq!(elsewhere, (String::new(), LIPV_ERROR_ENUM));
     assert!(last_error().contains("-7"));
+}
+
+#[test]
+fn threads_that_have_ended_make_room_for_the_messages_of_others() {
+    for count in -5000..0 {
+        let refuse = move || {
+            assert_refused(lipv_set_num_threads(count), LIPV_ERROR_RANGE, &count.to_string())
+        };
+        std::thread::spawn(refuse).join().unwrap();
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Making and respacing schedules.
 
-use crate::support::{Schedule, args, assert_refused, ok};
+use crate::support::{Schedule, assert_refused, coefficients};
 use lipv::*;
 use std::ptr::{null, null_mut};
 
@@ -177,7 +177,7 @@ fn bad_spacings_are_refused() {
 #[test]
 fn queries_check_their_arguments() {
     let schedule = Schedule::linear(1000).respace("10");
-    let (mut timesteps, mut step) = ([-1; 9], args!(lipv_coefficients {}));
+    let (mut timesteps, mut step) = ([-1; 9], coefficients());
     unsafe {
         assert_refused(
             lipv_schedule_timesteps(schedule.0, timesteps.as_mut_ptr(), 9),
@@ -191,10 +191,17 @@ fn queries_check_their_arguments() {
         );
         assert_refused(lipv_schedule_at(null(), 0, &mut step), LIPV_ERROR_NULL, "schedule");
         assert_eq!((timesteps, step.beta, lipv_schedule_length(null())), ([-1; 9], 0.0, 0));
-        // A struct from a shorter header gets its own fields and no more.
-        step.struct_size = 16;
-        ok(lipv_schedule_at(schedule.0, 0, &mut step));
-        assert_eq!((step.struct_size, step.beta, step.alpha_bar), (16, 1e-4, 0.0));
+        let others =
+            [size_of::<lipv_batch>(), size_of::<lipv_step_args>(), size_of::<lipv_loss_args>()];
+        for struct_size in [0, size_of::<&u8>(), 16, 80].into_iter().chain(others) {
+            step.struct_size = struct_size;
+            assert_refused(
+                lipv_schedule_at(schedule.0, 0, &mut step),
+                LIPV_ERROR_STRUCT_SIZE,
+                "72 bytes",
+            );
+            assert_eq!(step.beta, 0.0);
+        }
         lipv_schedule_free(null_mut());
     }
 }

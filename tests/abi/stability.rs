@@ -32,7 +32,7 @@ fn describer() -> String {
         let last_word = line.trim_end_matches(';').rsplit([' ', '*']).next().unwrap();
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["#define", name, _] => {
-                writeln!(source, r#"printf("constant {name} %.9g\n", (double){name});"#).unwrap()
+                writeln!(source, r#"printf("constant {name} %.10g\n", (double){name});"#).unwrap()
             }
             ["typedef", "struct", .., "{"] => fields.clear(),
             ["", "", ..] => fields.push(last_word),
@@ -82,7 +82,7 @@ fn names_numbers_and_layouts_are_those_of_the_list() {
 #[test]
 fn the_library_has_its_soname_and_stays_loaded() {
     let dynamic = succeed(Command::new("readelf").arg("-d").arg(BUILD.join("liblipv.so")));
-    assert!(dynamic.contains("[liblipv.so.0]") && dynamic.contains("NODELETE"), "{dynamic}");
+    assert!(dynamic.contains("[liblipv.so.0.2]") && dynamic.contains("NODELETE"), "{dynamic}");
 }
 
 #[test]
@@ -93,6 +93,7 @@ fn a_seed_gives_the_noise_that_it_always_has() {
             (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3)
         })
     };
-    let hashes = [starting_noise(42, 0, 3, 100_001), step_noise(42, 500, 100_001)].map(fnv);
+    let hashes = [starting_noise(42, 0, 3, 100_001), step_noise(42, 0, 500, 100_001)].map(fnv);
     assert_eq!(hashes, [0x24de7c8ffd800829, 0xb188fb0930354343]);
+    assert_eq!(fnv(step_noise(42, 3, 500, 100_001)), 0x9f7709b274f65d3c);
 }

@@ -75,8 +75,10 @@ static inline uint64_t schedule_calls(void) {
     return hash;
 }
 
-// Only thresholding needs memory of its own, so it can be left out.
-static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, int32_t dtype, int thresholds) {
+static lipv_parallel host_team;
+
+// Only thresholding and a mask need memory of their own, so they can be left out.
+static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, int32_t dtype, int may_allocate) {
     static const double doubles[] = {1e-310, 1e300, -1e300, __builtin_nan(""), -72000};
     static const float floats[] = {1e-40f, 1e38f, -1e38f, __builtin_nanf(""), -9000};
     static const int64_t t[BATCH] = {0, 500};
@@ -85,10 +87,17 @@ static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, i
     double means[BATCH] = {0};
     uint64_t hash = 0;
 
-#define SHAPE(type) .struct_size = sizeof(type), .batch = BATCH, .dtype = dtype
+    lipv_batch batch, doubled;
+    lipv_generator generator = {.seed = 3};
+    lipv_step_args step;
+    lipv_loss_args loss;
+    REQUIRE(!LIPV(batch_init)(&batch, sizeof batch, dtype, BATCH, size) && !LIPV(step_init)(&step, sizeof step));
+    REQUIRE(!LIPV(batch_init)(&doubled, sizeof doubled, dtype, BATCH, 2 * size) && !LIPV(loss_init)(&loss, sizeof loss));
+    batch.parallel = host_team;
+
 #define HASH(status, buffer, length) (REQUIRE(status == LIPV_OK), hash = mix(hash, buffer, length))
-    HASH(LIPV(normal)(&(lipv_normal_args){SHAPE(lipv_normal_args), .sample_size = 2 * size, .out = model}), model, 2 * bytes);
-    HASH(LIPV(normal)(&(lipv_normal_args){SHAPE(lipv_normal_args), .sample_size = size, .seed = 1, .out = x}), x, bytes);
+    HASH(LIPV(normal)(&doubled, &generator, model), model, 2 * bytes);
+    HASH(LIPV(normal)(&batch, &generator, x), x, bytes);
     if (dtype == LIPV_F64) {
         memcpy(x, doubles, sizeof doubles);
         HASH(LIPV(learned_variance)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
@@ -97,22 +106,21 @@ static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, i
         memcpy(x, floats, sizeof floats);
         HASH(LIPV(variance_f32)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
     }
-    lipv_variance_at_args variance = {SHAPE(lipv_variance_at_args), .sample_size = size, .t_per_sample = t, .v = x, .variance = out};
-    HASH(LIPV(variance_at)(schedule, &variance), out, bytes);
-    lipv_step_args step = {SHAPE(lipv_step_args), .sample_size = size, .t_per_sample = t, .model_output = model,
-                           .x = x, .x_prev = out, .seed = 3, .temperature = 0.7};
-    HASH(LIPV(step)(schedule, &step), out, bytes);
-    step.threshold_quantile = 0.9, step.threshold_max = 3;
-    if (thresholds) HASH(LIPV(step)(schedule, &step), out, bytes);
-    lipv_add_noise_args noising = {SHAPE(lipv_add_noise_args), .sample_size = size, .t = 9, .x0 = x, .noise = out, .x_t = out};
-    HASH(LIPV(add_noise)(schedule, &noising), out, bytes);
-    lipv_loss_args loss = {SHAPE(lipv_loss_args), .sample_size = size, .t_per_sample = t, .model_output = model,
-                           .layout = LIPV_CHANNELS_LAST, .channels = 3, .x0 = x, .noise = out,
-                           .data = LIPV_DATA_PIXELS, .loss = means, .grad = grad};
-    HASH(LIPV(loss)(schedule, &loss), grad, 2 * bytes);
+    HASH(LIPV(variance_at)(schedule, &batch, t, BATCH, x, out, NULL), out, bytes);
+    step.model_output = loss.model_output = model, step.model_output_size = loss.model_output_size = 2 * n;
+    step.x = x, step.x_prev = out, step.generator = &generator, step.temperature = 0.7;
+    HASH(LIPV(step)(schedule, &batch, t, BATCH, &step), out, bytes);
+    step.threshold_quantile = 0.9, step.threshold_max = 3, step.layout = LIPV_CHANNELS_LAST_IN_MEMORY, step.channels = 3;
+    if (may_allocate) HASH(LIPV(step)(schedule, &batch, t, BATCH, &step), out, bytes);
+    HASH(LIPV(add_noise)(schedule, &batch, &t[1], 1, x, out, out), out, bytes);
+    loss.layout = LIPV_CHANNELS_LAST, loss.channels = 3, loss.x0 = x, loss.noise = out;
+    loss.data = LIPV_DATA_UNCHECKED_PIXELS, loss.loss = means, loss.grad = grad;
+    HASH(LIPV(loss)(schedule, &batch, t, BATCH, &loss), grad, 2 * bytes);
     HASH(LIPV_OK, means, sizeof means);
-    lipv_prior_bpd_args prior = {SHAPE(lipv_prior_bpd_args), .sample_size = size, .x0 = x, .out = means};
-    HASH(LIPV(prior_bpd)(schedule, &prior), means, sizeof means);
+    HASH(LIPV(prior_bpd)(schedule, &batch, x, means), means, sizeof means);
+    REQUIRE(!LIPV(variance_at)(schedule, &batch, t, BATCH, model, out, NULL));
+    loss.mask = out;
+    if (may_allocate) HASH(LIPV(loss)(schedule, &batch, t, BATCH, &loss), means, sizeof means);
 
     release(model, 2 * bytes), release(grad, 2 * bytes), release(x, bytes), release(out, bytes);
     return hash;

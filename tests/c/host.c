@@ -4,12 +4,21 @@
 #include <errno.h>
 #include <fenv.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+
+#ifdef HUGE_THREAD_LOCALS
+// As an old Fortran program's threadprivate arrays. glibc takes them out of each thread's stack.
+_Thread_local char thread_locals[240 << 10];
+#endif
 
 static lipv_schedule *schedule;
 static uint64_t expected;
-static atomic_int allocations, refuse_threads, refuse_memory, stop;
+static atomic_int allocations, refuse_threads, stop;
+// How many more allocations succeed, if it is not negative.
+static atomic_int allocations_left = -1;
 static atomic_size_t allocated_bytes;
 
 // The library's own calls of these come here.
@@ -17,7 +26,7 @@ void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(voi
 static int count(size_t bytes) {
     allocations++;
     allocated_bytes += bytes;
-    return !(refuse_memory && bytes > 100000);
+    return allocations_left < 0 || (allocations_left > 0 && allocations_left--);
 }
 void *malloc(size_t bytes) { return count(bytes) ? __libc_malloc(bytes) : NULL; }
 void *calloc(size_t n, size_t bytes) { return count(n * bytes) ? __libc_calloc(n, bytes) : NULL; }
@@ -84,6 +93,47 @@ static int threads_from(const char *lipv, const char *omp) {
     return LIPV(num_threads)();
 }
 
+static void *with_a_full_heap(void *hash) {
+    int before = allocations;
+    allocations_left = 0;
+    REQUIRE(LIPV(variance_f64)(NULL, 0, 2, 0.72, 0.9, NULL) == LIPV_ERROR_RANGE && allocations == before);
+    REQUIRE(strstr(LIPV(last_error)(), "beta_t is 2.0"));
+    *(uint64_t *)hash = array_calls(schedule, LARGE, LIPV_F32, 0);
+    allocations_left = -1;
+    return NULL;
+}
+
+// Lets the first n allocations of a call succeed, for each n until that is enough.
+#define SWEEP(call, untouched)                                                              \
+    for (int left = 0, status = 1; status; left++) {                                        \
+        allocations_left = left;                                                            \
+        status = (call);                                                                    \
+        allocations_left = -1;                                                              \
+        REQUIRE(status == LIPV_OK ? left > 0 : status == LIPV_ERROR_MEMORY && (untouched)); \
+    }
+
+typedef struct {
+    void (*work)(void *), *data;
+} task;
+
+// Its threads have the settings that the host had before the call.
+static fenv_t host_settings;
+static atomic_int teams_started;
+
+static void *run_task_as_the_host(void *given) {
+    REQUIRE(!fesetenv(&host_settings));
+    ((task *)given)->work(((task *)given)->data);
+    return NULL;
+}
+
+static void start_team(void (*work)(void *), void *data, uint32_t threads, uint32_t flags) {
+    pthread_t other;
+    task given = {work, data};
+    teams_started++;
+    REQUIRE(threads == 4 && flags == 0 && !pthread_create(&other, NULL, run_task_as_the_host, &given));
+    pthread_join(other, NULL);
+}
+
 #define WHEN(name) else if (strcmp(argv[1], name) == 0)
 
 int main(int argc, char **argv) {
@@ -109,20 +159,73 @@ int main(int argc, char **argv) {
         check_all(NULL);
         size_t before = allocated_bytes;
         array_calls(schedule, LARGE, LIPV_F64, 0);
-        REQUIRE(allocated_bytes - before < 50000);
+        REQUIRE(allocated_bytes == before);
         REQUIRE(!LIPV(set_num_threads)(1));
-        sleep(1);
         before = allocations;
         for (int32_t dtype = LIPV_F32; dtype <= LIPV_BF16; dtype++) array_calls(schedule, LARGE, dtype, 0);
         REQUIRE((size_t)allocations == before);
     }
     WHEN("no_memory") {
         static float x[LARGE], output[2 * LARGE] = {1};
-        refuse_memory = 1;
-        REQUIRE(LIPV(schedule_cosine)(LIPV_MAX_STEPS, &schedule) == LIPV_ERROR_MEMORY);
-        lipv_step_args step = {.struct_size = sizeof step, .batch = 1, .sample_size = LARGE, .model_output = output,
-                               .x = x, .x0 = x, .threshold_quantile = 0.9, .threshold_max = 2};
-        REQUIRE(LIPV(step)(schedule, &step) == LIPV_ERROR_MEMORY && x[0] == 0);
+        static const int64_t t = 5;
+        lipv_schedule *made[4] = {0};
+        SWEEP(LIPV(schedule_cosine)(1000, &made[0]), !made[0]);
+        SWEEP(LIPV(schedule_respace)(made[0], "10,20", &made[1]), !made[1]);
+        SWEEP(LIPV(schedule_keep)(made[0], &t, 1, &made[2]), !made[2]);
+        SWEEP(LIPV(schedule_with_zero_terminal_snr)(made[1], &made[3]), !made[3]);
+
+        lipv_batch batch;
+        lipv_step_args step;
+        lipv_loss_args loss;
+        float mse = -1;
+        REQUIRE(!LIPV(batch_init)(&batch, sizeof batch, LIPV_F32, 1, LARGE));
+        REQUIRE(!LIPV(step_init)(&step, sizeof step) && !LIPV(loss_init)(&loss, sizeof loss));
+        step.model_output = loss.model_output = output, step.model_output_size = loss.model_output_size = 2 * LARGE;
+        step.x = step.x0 = x, step.threshold_quantile = 0.9, step.threshold_max = 2;
+        SWEEP(LIPV(step)(schedule, &batch, &t, 1, &step), x[0] == 0);
+        loss.x0 = loss.noise = x, loss.mask = output, loss.data = LIPV_DATA_PIXELS, loss.mse = &mse;
+        SWEEP(LIPV(loss)(schedule, &batch, &t, 1, &loss), mse == -1);
+        REQUIRE(x[0] != 0 && mse > 0);
+    }
+    WHEN("full_heap") {
+        // A new thread has no thread-local memory of the library yet, and the pool has not started.
+        uint64_t hash;
+        REQUIRE(!LIPV(set_num_threads)(0) && !unsetenv("LIPV_NUM_THREADS"));
+        REQUIRE(!pthread_create(&threads[0], NULL, with_a_full_heap, &hash) && !pthread_join(threads[0], NULL));
+        REQUIRE(hash == array_calls(schedule, LARGE, LIPV_F32, 0));
+    }
+    WHEN("address_space") {
+        static double v[1 << 23];
+        size_t pages;
+        FILE *status = fopen("/proc/self/statm", "r");
+        REQUIRE(status && fscanf(status, "%zu", &pages) == 1 && !LIPV(set_num_threads)(64));
+        rlim_t cap = pages * getpagesize() + (4 << 20);
+        REQUIRE(!setrlimit(RLIMIT_AS, &(struct rlimit){cap, cap}));
+        for (int i = 0; i < 3; i++) REQUIRE(!LIPV(variance_f64)(v, 1 << 23, 0.2, 0.72, 0.9, v));
+        REQUIRE(v[0] > 0.1 && v[0] == v[1 << 22] && v[0] == v[(1 << 23) - 1]);
+    }
+    WHEN("signals") {
+        sigset_t set;
+        int taken;
+        check_all(NULL);
+        REQUIRE(!sigprocmask(SIG_BLOCK, NULL, &set) && !sigismember(&set, SIGTERM));
+        REQUIRE(!sigemptyset(&set) && !sigaddset(&set, SIGTERM) && !sigprocmask(SIG_BLOCK, &set, NULL));
+        REQUIRE(threads_started == 3 && !kill(getpid(), SIGTERM) && !usleep(100000));
+        REQUIRE(!sigwait(&set, &taken) && taken == SIGTERM);
+    }
+    WHEN("host_team") {
+        flush_denormals();
+        REQUIRE(!fesetround(FE_UPWARD) && !fegetenv(&host_settings));
+        host_team = start_team;
+        check_under_settings();
+        REQUIRE(teams_started > 0);
+    }
+    WHEN("fork_after_host_team") {
+        // The child has 3 threads, so `start_team` would fail there.
+        REQUIRE(!fegetenv(&host_settings));
+        host_team = start_team;
+        check_all(NULL);
+        check_in_child();
     }
     WHEN("no_threads") {
         refuse_threads = 1;

@@ -15,23 +15,30 @@ int main(void) {
     release(v, 4 * n);
 
     uint16_t *x = guarded(2 * n), *model = guarded(4 * n);
-    lipv_normal_args normal = {.struct_size = sizeof normal, .batch = 1, .sample_size = n, .dtype = LIPV_BF16, .out = x};
-    REQUIRE(!LIPV(normal)(&normal) && mix(0, x, 2000) != mix(0, x + n - 1000, 2000) && x[n - 1] != 0);
+    lipv_batch batch;
+    lipv_generator generator = {0};
+    int64_t t = 500;
+    REQUIRE(!LIPV(batch_init)(&batch, sizeof batch, LIPV_BF16, 1, n) && !LIPV(normal)(&batch, &generator, x));
+    REQUIRE(mix(0, x, 2000) != mix(0, x + n - 1000, 2000) && x[n - 1] != 0);
 
     // With a network that outputs 0, the squared error is that of the noise.
     float mse;
-    lipv_loss_args loss = {.struct_size = sizeof loss, .batch = 1, .sample_size = n, .dtype = LIPV_BF16, .t = 500,
-                           .model_output = model, .x0 = x, .noise = x, .data = LIPV_DATA_CONTINUOUS, .mse = &mse};
-    REQUIRE(!LIPV(loss)(schedule, &loss) && fabsf(mse - 1) < 2e-4f);
+    lipv_loss_args loss;
+    REQUIRE(!LIPV(loss_init)(&loss, sizeof loss));
+    loss.model_output = model, loss.model_output_size = 2 * n, loss.x0 = loss.noise = x;
+    loss.data = LIPV_DATA_CONTINUOUS, loss.mse = &mse;
+    REQUIRE(!LIPV(loss)(schedule, &batch, &t, 1, &loss) && fabsf(mse - 1) < 2e-4f);
 
     uint16_t last[4];
+    lipv_step_args step;
     memcpy(last, x + n - 4, sizeof last);
-    lipv_step_args step = {.struct_size = sizeof step, .batch = n / 4, .sample_size = 4, .dtype = LIPV_BF16, .t = 500,
-                           .model_output = model, .layout = LIPV_CHANNELS_LAST, .channels = 2,
-                           .x = x, .x_prev = x, .seed = 1};
-    REQUIRE(!LIPV(step)(schedule, &step));
-    step.batch = 1, step.first_sample = n / 4 - 1, step.x = step.x_prev = last;
-    REQUIRE(!LIPV(step)(schedule, &step) && memcmp(last, x + n - 4, sizeof last) == 0);
+    REQUIRE(!LIPV(step_init)(&step, sizeof step));
+    step.model_output = model, step.model_output_size = 2 * n, step.layout = LIPV_CHANNELS_LAST, step.channels = 2;
+    step.x = step.x_prev = x, step.generator = &generator, batch.batch = n / 4, batch.sample_size = 4;
+    REQUIRE(!LIPV(step)(schedule, &batch, &t, 1, &step));
+    generator.draws--, generator.first_sample = n / 4 - 1;
+    batch.batch = 1, step.model_output_size = 8, step.x = step.x_prev = last;
+    REQUIRE(!LIPV(step)(schedule, &batch, &t, 1, &step) && memcmp(last, x + n - 4, sizeof last) == 0);
     puts("ok");
     return 0;
 }

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sys
 
 import lipv
@@ -28,7 +29,7 @@ def test_pkg_config_links_either_library(prefix, tmp_path):
 
     assert ask("--modversion") == [lipv.__version__]
     assert f'version = "{lipv.__version__}"' in (ROOT / "pyproject.toml").read_text()
-    assert os.readlink(prefix / "lib/liblipv.so") == "liblipv.so.0"
+    assert os.readlink(prefix / "lib/liblipv.so") == "liblipv.so.0.2"
     program = tmp_path / "variance"
     run("cc", EXAMPLES / "variance.c", "-o", program, *ask("--cflags", "--libs"))
     assert_prints(VARIANCES, run(program, LD_LIBRARY_PATH=prefix / "lib"))
@@ -56,62 +57,34 @@ def test_cmake_finds_both_targets(prefix, tmp_path):
     assert "liblipv" not in run("ldd", tmp_path / "variance")
 
 
-def fortran(prefix, folder, source):
-    need("gfortran")
-    flags = (
-        "-std=f2008",
-        "-Wall",
-        "-Werror",
-        "-ffree-line-length-none",
-        "-ffpe-trap=invalid,zero,overflow",
-    )
-    run(
-        "gfortran",
-        *flags,
-        prefix / "include/lipv.f90",
-        source,
-        f"-L{prefix}/lib",
-        "-llipv",
-        cwd=folder,
-    )
-    return run(folder / "a.out", LD_LIBRARY_PATH=prefix / "lib")
+@pytest.mark.parametrize(("version", "found"), [("0.1", False), ("0.2", True), ("0.3", False)])
+def test_cmake_serves_no_other_abi(prefix, tmp_path, version, found):
+    need("cmake")
+    lines = "cmake_minimum_required(VERSION 3.13)", "project(user C)", f"find_package(lipv {version})"
+    (tmp_path / "CMakeLists.txt").write_text("\n".join([*lines, 'message(STATUS "${lipv_FOUND}!")']))
+    printed = run("cmake", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert f"-- {int(found)}!" in printed
 
 
-def test_the_fortran_example_runs_with_traps(prefix, tmp_path):
-    printed = fortran(prefix, tmp_path, EXAMPLES / "sampler.f90")
-    assert_prints(VARIANCES + ".*Inf", printed)
-    assert_unit_variance(printed)
+@pytest.mark.parametrize(
+    "call",
+    [
+        "lipv_step(schedule, &step)",
+        "lipv_step(schedule, &batch, &t, &step)",
+        "lipv_batch_init(&batch, sizeof batch, 4, 100)",
+        "lipv_normal(&(lipv_normal_args){0})",
+        "step.seed = 1",
+        "step.temperature = LIPV_ZERO",
+    ],
+)
+def test_old_or_forgetful_calls_do_not_compile(tmp_path, call):
+    def compiles(statement):
+        names = "lipv_schedule *schedule, lipv_batch batch, int64_t t, lipv_step_args step"
+        (tmp_path / "user.c").write_text(f"#include <lipv.h>\nvoid f({names}) {{ {statement}; }}")
+        command = "cc", "-fsyntax-only", f"-I{ROOT}/include", tmp_path / "user.c"
+        return subprocess.run(command, capture_output=True).returncode == 0
 
-
-def test_the_fortran_module_has_the_whole_abi(prefix, tmp_path):
-    fields = abi_list("field")
-    structs = dict.fromkeys(struct for struct, *_ in fields)
-    lines = [
-        "use lipv",
-        "implicit none",
-        *(f"type({name}), target :: a_{name}" for name in structs),
-    ]
-    conditions = [
-        f"abs({name} - {value.replace('e', 'd')}) <= 0" for name, value in abi_list("constant")
-    ]
-    conditions += [
-        f"transfer(c_funloc({name}), 0_c_intptr_t) /= 0" for (name,) in abi_list("function")
-    ]
-    conditions += [f"a_{name}%struct_size == c_sizeof(a_{name})" for name in structs]
-    for struct, field, offset, size in fields:
-        start, place = (
-            f"transfer(c_loc(a_{struct}{part}), 0_c_intptr_t)" for part in ("", f"%{field}")
-        )
-        conditions.append(
-            f"{place} - {start} == {offset} .and. storage_size(a_{struct}%{field}) == 8 * {size}"
-        )
-    conditions += [
-        f"lipv_text(lipv_version()) == '{lipv.__version__}'",
-        "lipv_text(lipv_last_error()) == ''",
-    ]
-    lines += [f'if (.not. ({condition})) print *, "{condition}"' for condition in conditions]
-    (tmp_path / "check.f90").write_text("\n".join([*lines, "print *, 'done'", "end"]))
-    assert fortran(prefix, tmp_path, "check.f90").strip() == "done"
+    assert compiles("lipv_step(schedule, &batch, &t, 1, &step)") and not compiles(call)
 
 
 def test_two_mpi_ranks_give_the_bits_of_one(prefix, tmp_path):

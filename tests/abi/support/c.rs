@@ -13,7 +13,7 @@ pub static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = std::env::current_exe().unwrap().with_file_name("liblipv.so");
     let folder = library.with_file_name("c-programs");
     std::fs::create_dir_all(&folder).unwrap();
-    for name in ["liblipv.so", concat!("liblipv.so.", env!("CARGO_PKG_VERSION_MAJOR"))] {
+    for name in ["liblipv.so", "liblipv.so.0.2"] {
         // It may be there from an earlier run.
         let _ = std::os::unix::fs::symlink(&library, folder.join(name));
     }

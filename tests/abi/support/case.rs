@@ -1,11 +1,11 @@
 //! One call over a batch, described apart from how its tensors lie in memory.
 
-use super::memory::{Buffer, Device, decode, element_size, encode};
+use super::buffers::Buffers;
+use super::memory::{Device, decode};
 use super::random::Random;
-use super::{Schedule, args, ok};
+use super::{Schedule, batch_of, loss_args, ok, step_args};
 use lipv::*;
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ pub enum Call {
 pub enum Layout {
     First,
     Last(usize),
+    /// The case's tensors are channels first, and are stored channels last.
+    LastInMemory(usize),
     Separate,
 }
 
@@ -48,6 +50,7 @@ pub struct Case {
     pub guidance_scale: f64,
     pub temperature: f64,
     pub seed: Option<u64>,
+    pub draws: u64,
     pub first_sample: u64,
     pub data: i32,
     pub objective: i32,
@@ -69,7 +72,7 @@ impl Case {
     ) -> Self {
         let wanted: &[_] = match call {
             Call::Step => &["x_prev", "mean", "log_variance", "x0"],
-            Call::Loss => &["loss", "mse", "vb", "grad"],
+            Call::Loss => &["loss", "mse", "vb", "grad", "grad_x0", "grad_noise"],
             Call::Variance => &["variance", "log_variance"],
             Call::Normal => &["normal"],
             Call::AddNoise => &["x_t"],
@@ -92,6 +95,7 @@ impl Case {
             guidance_scale: 1.0,
             temperature: 1.0,
             seed: None,
+            draws: 0,
             first_sample: 0,
             data: LIPV_DATA_PIXELS,
             objective: 0,
@@ -138,12 +142,35 @@ impl Case {
     }
 
     /// The run that the mean channels and v alternate in, if they share a buffer.
-    fn run_length(&self) -> Option<usize> {
+    pub fn run_length(&self) -> Option<usize> {
         match (self.variance, self.layout) {
             (LIPV_VARIANCE_LEARNED_RANGE, Layout::First) => Some(self.size),
-            (LIPV_VARIANCE_LEARNED_RANGE, Layout::Last(channels)) => Some(channels),
+            (
+                LIPV_VARIANCE_LEARNED_RANGE,
+                Layout::Last(channels) | Layout::LastInMemory(channels),
+            ) => Some(channels),
             _ => None,
         }
+    }
+
+    /// An input in the order of memory.
+    pub fn stored(&self, name: &str) -> Option<Vec<f64>> {
+        let values = self.inputs.get(name)?;
+        Some(match self.layout {
+            Layout::LastInMemory(channels) if !is_per_sample(name) => {
+                self.transposed(values, channels)
+            }
+            _ => values.clone(),
+        })
+    }
+
+    /// Swaps the axes of samples that have `rows` rows.
+    fn transposed(&self, values: &[f64], rows: usize) -> Vec<f64> {
+        let from = |i: usize| i % rows * (self.size / rows) + i / rows;
+        values
+            .chunks(self.size)
+            .flat_map(|sample| (0..self.size).map(|i| sample[from(i)]))
+            .collect()
     }
 
     pub fn run(&self, device: &dyn Device) -> Tensors {
@@ -160,49 +187,51 @@ impl Case {
                 None => results.extend([(name, values)]),
             }
         }
+        if let Layout::LastInMemory(channels) = self.layout {
+            for (_, values) in results.iter_mut().filter(|(name, _)| !is_per_sample(name)) {
+                *values = self.transposed(values, self.size / channels);
+            }
+        }
         results
     }
 
     unsafe fn call_with(&self, b: &mut Buffers) -> lipv_status {
-        let (batch, sample_size, dtype, schedule) =
-            (self.batch, self.size, self.dtype, self.schedule.0);
-        let (device, stream) = b.device.fields();
-        let (t, t_per_sample) = match (self.t.len(), self.t_on_device) {
-            (1, false) => (self.t[0], std::ptr::null()),
-            (_, false) => (0, self.t.as_ptr()),
-            (_, true) => {
-                let bytes: Vec<_> = (0..batch).flat_map(|i| self.t_of(i).to_ne_bytes()).collect();
-                (0, b.make("t", &bytes, 8).cast_const().cast())
-            }
-        };
+        let batch = &b.device.place(batch_of(self.dtype, self.batch, self.size));
+        let (schedule, mut t, t_count) = (self.schedule.0, self.t.as_ptr(), self.t.len());
+        if self.t_on_device {
+            let bytes: Vec<_> = self.t.iter().flat_map(|t| t.to_ne_bytes()).collect();
+            t = b.make("t", &bytes, 8).cast();
+        }
         let (layout, channels) = match self.layout {
             Layout::Last(channels) => (LIPV_CHANNELS_LAST, channels),
+            Layout::LastInMemory(channels) => (LIPV_CHANNELS_LAST_IN_MEMORY, channels),
             _ => (LIPV_CHANNELS_FIRST, 0),
         };
         let separate =
             self.variance == LIPV_VARIANCE_LEARNED_RANGE && self.layout == Layout::Separate;
-        let explicit = |value: f64| if value == 0.0 { LIPV_ZERO } else { value };
-        macro_rules! batch {
-            ($type:ident { $($fields:tt)* }) => {
-                &args!($type { batch, sample_size, dtype, device, stream, $($fields)* })
-            };
-        }
+        let (draws, first_sample) = (self.draws, self.first_sample);
+        let mut state = self.seed.map(|seed| lipv_generator { seed, draws, first_sample });
+        let generator = state.as_mut().map_or(null_mut(), std::ptr::from_mut);
         macro_rules! network {
             ($type:ident { $($fields:tt)* }) => {
-                batch!($type {
-                    t, t_per_sample, layout, channels,
+                &$type {
+                    layout, channels,
                     model_output: b.input("model"),
+                    model_output_size: self.batch * self.size * self.run_length().map_or(1, |_| 2),
                     v: if separate { b.input("v") } else { null_mut() },
                     model_dtype: self.model_dtype, prediction: self.prediction,
                     variance: self.variance, clip: self.clip,
                     $($fields)*
-                })
+                }
             };
         }
-        unsafe {
+        let status = unsafe {
             match self.call {
                 Call::Step => lipv_step(
                     schedule,
+                    batch,
+                    t,
+                    t_count,
                     network!(lipv_step_args {
                         x: b.input("x"),
                         noise: if self.seed.is_none() { b.input("noise") } else { null_mut() },
@@ -212,65 +241,64 @@ impl Case {
                         mean: b.output("mean", "noise"),
                         log_variance: b.output("log_variance", "classifier_grad"),
                         x0: b.output("x0", ""),
-                        seed: self.seed.unwrap_or(0),
-                        use_seed: (self.seed == Some(0)).into(),
-                        first_sample: self.first_sample,
-                        temperature: explicit(self.temperature),
+                        generator,
+                        temperature: self.temperature,
                         threshold_quantile: self.threshold.0,
                         threshold_max: self.threshold.1,
-                        guidance_scale: explicit(self.guidance_scale),
+                        guidance_scale: self.guidance_scale,
+                        ..step_args()
                     }),
                 ),
                 Call::Loss => lipv_loss(
                     schedule,
+                    batch,
+                    t,
+                    t_count,
                     network!(lipv_loss_args {
                         x0: b.input("x0"),
                         noise: b.input("noise"),
+                        mask: b.input("mask"),
                         weights: b.input("weights"),
+                        mse_weights: b.input("mse_weights"),
                         loss: b.output("loss", "weights"),
                         mse: b.output("mse", ""),
                         vb: b.output("vb", ""),
                         grad: b.output("grad", "model"),
                         grad_v: if separate { b.output("grad_v", "v") } else { null_mut() },
+                        grad_x0: b.output("grad_x0", "x0"),
+                        grad_noise: b.output("grad_noise", "mask"),
                         data: self.data,
                         objective: self.objective,
-                        vb_weight: self.vb_weight.map_or(0.0, explicit),
+                        vb_weight: self.vb_weight.unwrap_or(LIPV_PAPER_VB_WEIGHT),
+                        ..loss_args()
                     }),
                 ),
-                Call::Variance => lipv_variance_at(
-                    schedule,
-                    batch!(lipv_variance_at_args {
+                Call::Variance => {
+                    let (v, variance) = (b.input("v"), b.output("variance", "v"));
+                    lipv_variance_at(
+                        schedule,
+                        batch,
                         t,
-                        t_per_sample,
-                        v: b.input("v"),
-                        variance: b.output("variance", "v"),
-                        log_variance: b.output("log_variance", ""),
-                    }),
-                ),
-                Call::Normal => lipv_normal(batch!(lipv_normal_args {
-                    seed: self.seed.unwrap(),
-                    first_sample: self.first_sample,
-                    out: b.output("normal", ""),
-                })),
-                Call::AddNoise => lipv_add_noise(
-                    schedule,
-                    batch!(lipv_add_noise_args {
-                        t,
-                        t_per_sample,
-                        x0: b.input("x0"),
-                        noise: b.input("noise"),
-                        x_t: b.output("x_t", "x0"),
-                    }),
-                ),
-                Call::Prior => lipv_prior_bpd(
-                    schedule,
-                    batch!(lipv_prior_bpd_args {
-                        x0: b.input("x0"),
-                        out: b.output("prior_bpd", ""),
-                    }),
-                ),
+                        t_count,
+                        v,
+                        variance,
+                        b.output("log_variance", ""),
+                    )
+                }
+                Call::Normal => lipv_normal(batch, generator, b.output("normal", "")),
+                Call::AddNoise => {
+                    let (x0, noise) = (b.input("x0"), b.input("noise"));
+                    lipv_add_noise(schedule, batch, t, t_count, x0, noise, b.output("x_t", "x0"))
+                }
+                Call::Prior => {
+                    lipv_prior_bpd(schedule, batch, b.input("x0"), b.output("prior_bpd", ""))
+                }
             }
-        }
+        };
+        assert!(
+            status != LIPV_OK || state.is_none_or(|state| state.draws == draws.wrapping_add(1))
+        );
+        status
     }
 }
 
@@ -285,64 +313,9 @@ impl std::fmt::Display for Case {
 }
 
 pub fn is_per_sample(name: &str) -> bool {
-    ["weights", "loss", "mse", "vb", "prior_bpd"].contains(&name)
+    ["weights", "mse_weights", "loss", "mse", "vb", "prior_bpd"].contains(&name)
 }
 
 pub fn unpair(values: &[f64], run: usize) -> [Vec<f64>; 2] {
     [0, 1].map(|half| values.chunks(run).skip(half).step_by(2).flatten().copied().collect())
-}
-
-struct Made {
-    name: &'static str,
-    buffer: Box<dyn Buffer>,
-    output: Option<&'static str>,
-}
-
-struct Buffers<'a> {
-    case: &'a Case,
-    device: &'a dyn Device,
-    random: Random,
-    made: Vec<Made>,
-}
-
-impl Buffers<'_> {
-    fn make(&mut self, name: &'static str, bytes: &[u8], element: usize) -> *mut c_void {
-        let skew = element * self.random.below(17) * self.random.below(2);
-        self.made.push(Made { name, buffer: self.device.buffer(bytes, skew), output: None });
-        self.made[self.made.len() - 1].buffer.pointer()
-    }
-
-    fn input(&mut self, name: &'static str) -> *mut c_void {
-        let Some(mut values) = self.case.inputs.get(name).cloned() else { return null_mut() };
-        if let (Some(run), "model" | "uncond") = (self.case.run_length(), name) {
-            // Nothing may depend on the unconditional v.
-            let v = if name == "model" {
-                &self.case.inputs["v"]
-            } else {
-                &vec![f64::NAN; values.len()]
-            };
-            values =
-                values.chunks(run).zip(v.chunks(run)).flat_map(|(a, b)| [a, b].concat()).collect();
-        }
-        let dtype = self.case.dtype_of(name);
-        self.make(name, &encode(&values, dtype), element_size(dtype))
-    }
-
-    /// In place, the output is the input `replaces`, if the call has that.
-    fn output(&mut self, name: &'static str, replaces: &str) -> *mut c_void {
-        let case = self.case;
-        if !case.wanted.contains(&if name == "grad_v" { "grad" } else { name }) {
-            return null_mut();
-        }
-        let replaced = self.made.iter().position(|made| case.in_place && made.name == replaces);
-        let index = replaced.unwrap_or_else(|| {
-            let halves = if name == "grad" && case.run_length().is_some() { 2 } else { 1 };
-            let count = case.batch * if is_per_sample(name) { 1 } else { halves * case.size };
-            let dtype = case.dtype_of(name);
-            self.make("output", &encode(&vec![-777.0; count], dtype), element_size(dtype));
-            self.made.len() - 1
-        });
-        self.made[index].output = Some(name);
-        self.made[index].buffer.pointer()
-    }
 }

@@ -1,6 +1,7 @@
 //! A GPU as a place for a case's buffers.
 
 use super::memory::{Buffer, Device};
+use lipv::{LIPV_DEVICE_CUDA, lipv_batch};
 use std::ffi::c_void;
 use std::sync::LazyLock;
 
@@ -52,8 +53,8 @@ impl Gpu {
 }
 
 impl Device for Gpu {
-    fn fields(&self) -> (i32, *mut c_void) {
-        (lipv::LIPV_DEVICE_CUDA, self.stream as *mut c_void)
+    fn place(&self, batch: lipv_batch) -> lipv_batch {
+        lipv_batch { device: LIPV_DEVICE_CUDA, stream: self.stream as *mut c_void, ..batch }
     }
 
     /// It ends where its allocation does, so compute-sanitizer sees an access past it.
@@ -97,7 +98,10 @@ impl Buffer for GpuBuffer {
 impl Drop for GpuBuffer {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.gpu.with_current(|| cu!(cuMemFree_v2(self.start)));
+            self.gpu.with_current(|| {
+                cu!(cuStreamSynchronize(self.gpu.stream));
+                cu!(cuMemFree_v2(self.start));
+            });
         }
     }
 }

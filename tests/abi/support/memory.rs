@@ -39,8 +39,8 @@ pub trait Buffer {
 
 /// Where the buffers of a call are.
 pub trait Device {
-    /// The `device` and `stream` fields.
-    fn fields(&self) -> (i32, *mut c_void);
+    /// The batch, with its fields that say where it runs.
+    fn place(&self, batch: lipv_batch) -> lipv_batch;
     /// A copy of `bytes`. `skew` is a small multiple of the element size, to vary the alignment.
     fn buffer(&self, bytes: &[u8], skew: usize) -> Box<dyn Buffer>;
 }
@@ -48,8 +48,8 @@ pub trait Device {
 pub struct Host;
 
 impl Device for Host {
-    fn fields(&self) -> (i32, *mut c_void) {
-        (LIPV_DEVICE_CPU, std::ptr::null_mut())
+    fn place(&self, batch: lipv_batch) -> lipv_batch {
+        batch
     }
 
     fn buffer(&self, bytes: &[u8], skew: usize) -> Box<dyn Buffer> {

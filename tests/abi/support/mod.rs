@@ -1,3 +1,4 @@
+mod buffers;
 pub mod c;
 pub mod case;
 pub mod gpu;
@@ -29,9 +30,17 @@ pub fn bits(values: &[f64]) -> Vec<u64> {
     values.iter().map(|value| if value.is_nan() { u64::MAX } else { value.to_bits() }).collect()
 }
 
+static SETTINGS: Mutex<()> = Mutex::new(());
+
+pub fn with_threads(count: i32, work: impl FnOnce()) {
+    let _alone = SETTINGS.lock();
+    ok(lipv_set_num_threads(count));
+    work();
+    ok(lipv_set_num_threads(0));
+}
+
 /// Runs `work` at each SIMD level that the machine has, on 1 thread and on 5.
 pub fn in_every_setting(mut work: impl FnMut(&str)) {
-    static SETTINGS: Mutex<()> = Mutex::new(());
     let _alone = SETTINGS.lock();
     for level in [LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2, LIPV_SIMD_AVX512] {
         if lipv_set_simd_level(level) == LIPV_OK {
@@ -45,14 +54,27 @@ pub fn in_every_setting(mut work: impl FnMut(&str)) {
     ok(lipv_set_simd_level(LIPV_SIMD_BEST));
 }
 
-/// An option struct with its size set.
-macro_rules! args {
-    ($type:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
-        $type { struct_size: size_of::<$type>(), $($field $(: $value)?,)* ..Default::default() }
-    };
+pub fn batch_of(dtype: i32, samples: usize, size: usize) -> lipv_batch {
+    let mut batch = lipv_batch::default();
+    ok(unsafe { lipv_batch_init(&mut batch, size_of_val(&batch), dtype, samples, size) });
+    batch
 }
 
-pub(crate) use args;
+pub fn step_args() -> lipv_step_args {
+    let mut args = lipv_step_args::default();
+    ok(unsafe { lipv_step_init(&mut args, size_of_val(&args)) });
+    args
+}
+
+pub fn loss_args() -> lipv_loss_args {
+    let mut args = lipv_loss_args::default();
+    ok(unsafe { lipv_loss_init(&mut args, size_of_val(&args)) });
+    args
+}
+
+pub fn coefficients() -> lipv_coefficients {
+    lipv_coefficients { struct_size: size_of::<lipv_coefficients>(), ..Default::default() }
+}
 
 #[derive(Debug)]
 pub struct Schedule(pub *mut lipv_schedule);
@@ -77,6 +99,11 @@ impl Schedule {
     #[track_caller]
     pub fn new(make: impl FnOnce(*mut *mut lipv_schedule) -> i32) -> Self {
         Self::try_new(make).map_err(|_| last_error()).unwrap()
+    }
+
+    /// A closure that named the field would borrow only that, and could not go to a thread.
+    pub fn pointer(&self) -> *const lipv_schedule {
+        self.0
     }
 
     pub fn from_betas(betas: &[f64]) -> Self {
@@ -119,7 +146,7 @@ impl Schedule {
     }
 
     pub fn at(&self, t: i64) -> lipv_coefficients {
-        let mut step = args!(lipv_coefficients {});
+        let mut step = coefficients();
         ok(unsafe { lipv_schedule_at(self.0, t, &mut step) });
         step
     }

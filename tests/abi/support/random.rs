@@ -52,10 +52,11 @@ pub fn random_case(seed: u64, large_one_in: usize) -> Case {
     let call =
         r.pick(&[Step, Step, Step, Step, Loss, Loss, Loss, Variance, Normal, AddNoise, Prior]);
     let channels = r.pick(&[1, 2, 3, 3, 4, 4, 5, 8, 9, 16, 17, 40]);
+    let span = r.pick(&[1500, 1500, 1500, 9000]);
     let (batch, pixels) = match (r.one_in(large_one_in), r.below(3)) {
         (false, 0) => (1 + r.below(150), 1 + r.below(4)),
         (false, 1) => (1 + r.below(5), 1 + r.below(70)),
-        (false, _) => (1 + r.below(3), (900 + r.below(1500)) / channels),
+        (false, _) => (1 + r.below(3), (900 + r.below(span)) / channels),
         (true, 0) => (200_000 / channels, 1 + r.below(2)),
         (true, 1) => (90 + r.below(30), (2000 + r.below(9000)) / channels),
         (true, _) => (1 + r.below(3), (150_000 + r.below(50_000)) / channels),
@@ -77,7 +78,10 @@ pub fn random_case(seed: u64, large_one_in: usize) -> Case {
         (LIPV_F16, LIPV_F16),
         (LIPV_BF16, LIPV_BF16),
     ]);
-    case.layout = r.pick(&[Layout::First, Layout::Last(channels), Layout::Separate]);
+    if [Step, Loss].contains(&call) {
+        let (last, in_memory) = (Layout::Last(channels), Layout::LastInMemory(channels));
+        case.layout = r.pick(&[Layout::First, Layout::First, last, in_memory, Layout::Separate]);
+    }
     let has_signal = schedule.at(timesteps[0]).alpha_bar > 0.0;
     case.prediction = r.pick(&[0, 1, 2][usize::from(!has_signal)..]);
     case.variance = r.pick(&[0, 0, 0, 1, 2]);
@@ -92,17 +96,36 @@ pub fn random_case(seed: u64, large_one_in: usize) -> Case {
     case.seed =
         (call == Normal || call == Step && r.one_in(2)).then(|| r.word() >> r.pick(&[0, 63]));
     case.first_sample = case.seed.map_or(0, |_| r.pick(&[0, 5, u64::from(u32::MAX) - 2]));
-    case.data = r.pick(&[LIPV_DATA_PIXELS, LIPV_DATA_CONTINUOUS]);
+    case.draws = case.seed.map_or(0, |_| r.pick(&[0, 1, 70_000, u64::MAX]));
+    case.data = r.pick(&[LIPV_DATA_PIXELS, LIPV_DATA_CONTINUOUS, LIPV_DATA_UNCHECKED_PIXELS]);
     case.objective = r.pick(&[LIPV_OBJECTIVE_HYBRID, LIPV_OBJECTIVE_VLB]);
     case.vb_weight =
-        r.pick(&[None, Some(0.25)]).filter(|_| case.objective == LIPV_OBJECTIVE_HYBRID);
+        r.pick(&[None, Some(0.25), Some(0.0)]).filter(|_| case.objective == LIPV_OBJECTIVE_HYBRID);
     fill_inputs(&mut case, r);
     if r.one_in(2) {
         let always = r.pick(&case.wanted);
         case.wanted.retain(|&name| name == always || r.one_in(2));
     }
+    if r.one_in(4) {
+        make_usual(&mut case, has_signal);
+    }
     (case.in_place, case.placement) = (r.one_in(3), r.word());
     case
+}
+
+/// The commonest options have loops of their own, which chance alone would seldom reach.
+fn make_usual(case: &mut Case, has_signal: bool) {
+    (case.prediction, case.variance, case.objective) = (i32::from(!has_signal), 0, 0);
+    (case.threshold, case.guidance_scale, case.temperature) = ((0.0, 0.0), 1.0, 1.0);
+    case.inputs.retain(|name, _| !["uncond", "classifier_grad", "mask"].contains(name));
+    match case.call {
+        Call::Step => case.wanted = ["x_prev", "x0"][..1 + case.size % 2].into(),
+        Call::Loss => {
+            let all = ["grad", "loss", "mse", "vb"];
+            (case.wanted, case.clip) = (all[[0..1, 1..2, 0..4][case.size % 3].clone()].into(), 0.0);
+        }
+        _ => {}
+    }
 }
 
 fn fill_inputs(case: &mut Case, r: &mut Random) {
@@ -133,6 +156,12 @@ fn fill_inputs(case: &mut Case, r: &mut Random) {
     }
     if r.one_in(3) {
         inputs.push(("weights", LIPV_F32, r.values(case.batch, 2.0)));
+    }
+    if r.one_in(4) {
+        inputs.push(("mse_weights", LIPV_F32, r.values(case.batch, 2.0)));
+    }
+    if r.one_in(4) {
+        inputs.push(("mask", dtype, (0..count).map(|_| r.pick(&[0.0, 1.0, 1.0, 0.3])).collect()));
     }
     for (name, dtype, values) in inputs {
         case.inputs.insert(name, decode(&encode(&values, dtype), dtype));

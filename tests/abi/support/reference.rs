@@ -42,7 +42,14 @@ fn beta_tilde(step: &lipv_coefficients) -> f64 {
     (1.0 - step.alpha_bar_prev) / (1.0 - step.alpha_bar) * step.beta
 }
 
-pub fn normal(seed: u64, stream: u32, sample: u64, element: usize) -> f64 {
+/// As docs/maths.md gives it.
+fn key(seed: u64, draws: u64) -> u64 {
+    let fold = |word: u64| word ^ (word >> 32);
+    let first = fold(draws).wrapping_mul(0xD2E7470EE14C6C93);
+    seed ^ fold(fold(first).wrapping_mul(0xCA5A826395121157))
+}
+
+fn normal(seed: u64, stream: u32, sample: u64, element: usize) -> f64 {
     let counter = (element / 4) as u128 | u128::from(sample) << 32 | u128::from(stream) << 96;
     let mut words = [0; 4];
     rand_philox::Philox::new([seed as u32, (seed >> 32) as u32], counter).fill_u32(&mut words);
@@ -74,7 +81,12 @@ impl Sample<'_> {
     }
 
     fn generated(&self, stream: u32, i: usize) -> Option<f64> {
-        Some(normal(self.case.seed?, stream, self.case.first_sample + self.index as u64, i))
+        Some(normal(
+            key(self.case.seed?, self.case.draws),
+            stream,
+            self.case.first_sample + self.index as u64,
+            i,
+        ))
     }
 
     fn log_variance(&self, i: usize) -> Expected {
@@ -117,10 +129,15 @@ impl Sample<'_> {
     fn results(&self, chain_length: usize, put: &mut dyn FnMut(&'static str, Expected)) {
         let elements = 0..self.case.size;
         let mean = |term: &dyn Fn(usize) -> Expected| {
-            let (terms, count) = (elements.clone().map(term), self.case.size as f64);
-            let (value, size) =
-                terms.fold((0.0, 0.0), |sum, term| (sum.0 + term.value, sum.1 + term.size));
-            Expected { value: value / count, size: size / count }
+            let mask =
+                |i| self.input("mask", i).filter(|_| self.case.call == Call::Loss).unwrap_or(1.0);
+            let count: f64 = elements.clone().map(mask).sum();
+            let counted =
+                elements.clone().filter(|&i| mask(i) > 0.0).map(|i| (term(i), mask(i) / count));
+            counted.fold(sum(&[]), |sum, (term, share)| Expected {
+                value: sum.value + share * term.value,
+                size: sum.size + share * term.size,
+            })
         };
         match self.case.call {
             Call::Step => self.step(put),

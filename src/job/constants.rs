@@ -1,8 +1,5 @@
 //! The constants of the options.
 
-/// Stands for 0 in temperature, guidance_scale and vb_weight, where 0 itself means the default.
-pub const LIPV_ZERO: f64 = 1e-300;
-
 /// SIMD level: the best that the processor has.
 pub const LIPV_SIMD_BEST: i32 = 0;
 /// SIMD level: NEON on Arm. On x86-64, SSE2 with fused multiply-adds emulated, which is slow.
@@ -23,7 +20,7 @@ pub const LIPV_SPACING_TRAILING: i32 = 3;
 /// spacing: round(i * (T - 1) / (n - 1)).
 pub const LIPV_SPACING_LINSPACE: i32 = 4;
 
-/// dtype: float. A dtype of 0 means this too.
+/// dtype: float.
 pub const LIPV_F32: i32 = 1;
 /// dtype: double.
 pub const LIPV_F64: i32 = 2;
@@ -41,6 +38,9 @@ pub const LIPV_DEVICE_CUDA: i32 = 1;
 pub const LIPV_CHANNELS_FIRST: i32 = 0;
 /// layout: the network's output is [batch, ..., 2C], the C mean channels first.
 pub const LIPV_CHANNELS_LAST: i32 = 1;
+/// layout: stored as LIPV_CHANNELS_LAST, but a step generates the noise that it would for
+/// LIPV_CHANNELS_FIRST, so its result does not depend on how the tensors are stored. That is slower.
+pub const LIPV_CHANNELS_LAST_IN_MEMORY: i32 = 2;
 
 /// prediction: the network predicts the noise.
 pub const LIPV_PREDICTION_EPSILON: i32 = 0;
@@ -61,7 +61,14 @@ pub const LIPV_OBJECTIVE_HYBRID: i32 = 0;
 /// objective: vb alone, with its gradient reaching the mean channels and v.
 pub const LIPV_OBJECTIVE_VLB: i32 = 1;
 
-/// data: 8-bit values scaled to [-1, 1].
+/// data: 8-bit values scaled to [-1, 1]. A sample with an |x0| above LIPV_LARGEST_PIXEL was not
+/// scaled, so its loss, mse and vb are NaN, and so are that element's gradients.
 pub const LIPV_DATA_PIXELS: i32 = 1;
 /// data: real numbers, such as latents.
 pub const LIPV_DATA_CONTINUOUS: i32 = 2;
+/// data: the likelihood of LIPV_DATA_PIXELS on any values, as DiT and MAR apply it to latents.
+pub const LIPV_DATA_UNCHECKED_PIXELS: i32 = 3;
+
+/// vb_weight: the chain's length / 1000, which is the paper's 0.001 on the sum over all steps.
+/// A float holds this number exactly, and no one would compute it by mistake.
+pub const LIPV_PAPER_VB_WEIGHT: f64 = -1073741824.0;

@@ -57,6 +57,3 @@ pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
     }
     status
 }
-
-#[cfg(not(all(unix, any(target_arch = "x86_64", target_arch = "aarch64"))))]
-compile_error!("lipv supports x86-64 and 64-bit Arm on Unix");

@@ -1,0 +1,218 @@
+//! The calls over a batch. Each reads its arguments, builds a job and runs it.
+
+use super::guard::guard;
+use super::schedule::{handle, lipv_schedule};
+use crate::error::Result;
+use crate::error::status::lipv_status;
+use crate::job::constants::LIPV_PAPER_VB_WEIGHT;
+use crate::job::options::Options;
+use crate::job::{Dtype, Extent, Job, Steps};
+use crate::job::{lipv_batch, lipv_generator, lipv_loss_args, lipv_step_args};
+use crate::math::formula::Formula;
+use crate::math::forward::{AddNoise, Prior};
+use crate::math::{loss::Loss, normal::Normal, step::Step, variance::Variance};
+use crate::{cpu, cuda};
+use libc::{c_void, size_t};
+
+/// Describes `samples` samples of `sample_size` elements each, on the CPU. struct_size is
+/// sizeof(lipv_batch).
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_batch_init(
+    batch: *mut lipv_batch,
+    struct_size: size_t,
+    dtype: i32,
+    samples: size_t,
+    sample_size: size_t,
+) -> lipv_status {
+    // SAFETY: the caller's struct has the size that it states.
+    guard(|| unsafe {
+        Dtype::named("dtype", dtype)?;
+        let fields = lipv_batch { batch: samples, sample_size, dtype, ..Default::default() };
+        fields.initialise(batch, struct_size)
+    })
+}
+
+/// Sets every option to its default, and every tensor to NULL. struct_size is sizeof(lipv_step_args).
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_step_init(
+    args: *mut lipv_step_args,
+    struct_size: size_t,
+) -> lipv_status {
+    // SAFETY: the caller's struct has the size that it states.
+    guard(|| unsafe {
+        let defaults =
+            lipv_step_args { temperature: 1.0, guidance_scale: 1.0, ..Default::default() };
+        defaults.initialise(args, struct_size)
+    })
+}
+
+/// Sets every option to its default, and every tensor to NULL. struct_size is sizeof(lipv_loss_args).
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_loss_init(
+    args: *mut lipv_loss_args,
+    struct_size: size_t,
+) -> lipv_status {
+    // SAFETY: the caller's struct has the size that it states.
+    guard(|| unsafe {
+        let defaults = lipv_loss_args { vb_weight: LIPV_PAPER_VB_WEIGHT, ..Default::default() };
+        defaults.initialise(args, struct_size)
+    })
+}
+
+/// The learned variance Sigma, its logarithm or both, from the network's v channels alone. Either
+/// output may be NULL.
+///
+/// At the chain's lowest timestep beta_tilde is 0. As in OpenAI's code the next step's stands in for
+/// it, or beta in a chain of one step.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_variance_at(
+    schedule: *const lipv_schedule,
+    batch: *const lipv_batch,
+    t: *const i64,
+    t_count: size_t,
+    v: *const c_void,
+    variance: *mut c_void,
+    log_variance: *mut c_void,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        let (handle, batch, steps) = read(schedule, batch, t, t_count)?;
+        run::<Variance>(&Job::variance(batch, steps, [v, variance, log_variance])?, Some(handle))
+    })
+}
+
+/// Fills `out` with standard normal noise, such as the x that sampling starts from.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_normal(
+    batch: *const lipv_batch,
+    generator: *mut lipv_generator,
+    out: *mut c_void,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        let (batch, state) = (Options::read("batch", batch)?, read_generator(generator)?);
+        run::<Normal>(&Job::normal(batch, &state, out)?, None)?;
+        advance(generator);
+        Ok(())
+    })
+}
+
+/// One reverse step, from the network's raw output to x at the previous kept timestep:
+///
+///     x_prev = mean + temperature * sqrt(Sigma) * noise
+///
+/// No noise is added at the chain's lowest timestep, which a sampler takes last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_step(
+    schedule: *const lipv_schedule,
+    batch: *const lipv_batch,
+    t: *const i64,
+    t_count: size_t,
+    args: *const lipv_step_args,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        let (handle, batch, steps) = read(schedule, batch, t, t_count)?;
+        let args: &lipv_step_args = Options::read("args", args)?;
+        let state =
+            (!args.generator.is_null()).then(|| read_generator(args.generator)).transpose()?;
+        run::<Step>(&Job::step(batch, steps, args, state.as_ref())?, Some(handle))?;
+        advance(args.generator);
+        Ok(())
+    })
+}
+
+/// Forward noising: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_add_noise(
+    schedule: *const lipv_schedule,
+    batch: *const lipv_batch,
+    t: *const i64,
+    t_count: size_t,
+    x0: *const c_void,
+    noise: *const c_void,
+    x_t: *mut c_void,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        let (handle, batch, steps) = read(schedule, batch, t, t_count)?;
+        run::<AddNoise>(&Job::add_noise(batch, steps, [x0, noise, x_t])?, Some(handle))
+    })
+}
+
+/// The training loss of each sample and its gradients, in one pass.
+///
+/// vb is the KL divergence from the true posterior, or at the chain's lowest timestep the negative
+/// log likelihood of x0. A runaway v makes vb and its gradient huge or infinite, but a finite v
+/// never makes a result NaN, and a weight of 0 gives 0 even against infinity. A pixel's probability
+/// is floored at 1e-12, and has no gradient there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_loss(
+    schedule: *const lipv_schedule,
+    batch: *const lipv_batch,
+    t: *const i64,
+    t_count: size_t,
+    args: *const lipv_loss_args,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        let (handle, batch, steps) = read(schedule, batch, t, t_count)?;
+        run::<Loss>(&Job::loss(batch, steps, Options::read("args", args)?)?, Some(handle))
+    })
+}
+
+/// The bound's prior term in bits per dimension: the KL divergence of x at the chain's highest
+/// timestep from a standard normal. The whole bound is this plus vb at every timestep.
+///
+/// `out` receives one value for each sample: a double if dtype is LIPV_F64, and otherwise a float.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_prior_bpd(
+    schedule: *const lipv_schedule,
+    batch: *const lipv_batch,
+    x0: *const c_void,
+    out: *mut c_void,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        let (handle, batch) = (handle(schedule)?, Options::read("batch", batch)?);
+        run::<Prior>(&Job::prior(batch, Steps::highest(&handle.schedule), [x0, out])?, Some(handle))
+    })
+}
+
+#[inline(always)]
+unsafe fn read<'a>(
+    schedule: *const lipv_schedule,
+    batch: *const lipv_batch,
+    t: *const i64,
+    t_count: usize,
+) -> Result<(&'a lipv_schedule, &'a lipv_batch, Steps<'a>)> {
+    // SAFETY: the caller's pointers.
+    let (handle, batch) = unsafe { (handle(schedule)?, Options::read("batch", batch)?) };
+    Ok((handle, batch, Steps::at(&handle.schedule, batch, t, t_count)?))
+}
+
+#[inline(always)]
+unsafe fn read_generator(generator: *const lipv_generator) -> Result<lipv_generator> {
+    Extent::of("generator", generator.cast::<u64>(), 3).check()?;
+    // SAFETY: the caller's pointer.
+    Ok(unsafe { generator.read() })
+}
+
+/// Does nothing with NULL.
+#[inline(always)]
+unsafe fn advance(generator: *mut lipv_generator) {
+    // SAFETY: the caller's pointer, which has been read.
+    if let Some(generator) = unsafe { generator.as_mut() } {
+        generator.draws = generator.draws.wrapping_add(1);
+    }
+}
+
+#[inline(always)]
+unsafe fn run<K: Formula>(job: &Job, handle: Option<&lipv_schedule>) -> Result {
+    // SAFETY: the caller's buffers are as large as the job says.
+    let Some(job) = unsafe { job.check::<K>() }? else { return Ok(()) };
+    match job.stream() {
+        None => cpu::run::<K>(job),
+        Some(stream) => cuda::run::<K>(job, handle.map(|handle| &handle.on_gpus), stream),
+    }
+}

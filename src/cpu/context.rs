@@ -1,0 +1,343 @@
+//! Presents a block of a job to a kernel as rows of the arithmetic type.
+//!
+//! A tensor that is already in that form is used where it lies. Any other type or layout, and
+//! generated noise, goes through a scratch buffer that stays in the first-level cache. One kernel
+//! for each formula and precision therefore serves them all.
+
+use super::block::{BLOCK_BYTES, Block};
+use super::convert::{narrow, widen};
+use super::float::Float;
+use super::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
+use super::{noise, pairs};
+use crate::error::Result;
+use crate::job::{Checked, HostTimes, Tensor, Tensors};
+use crate::math::coefficients::{Coefficients, Settings};
+use crate::math::formula::{AVERAGES, Form, INPUTS, Input, OUTPUTS, Set};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+
+/// Whole vectors may run over a block's end. The padding also keeps the slots from sharing the low
+/// bits of their addresses, which processors mistake for a dependence.
+#[repr(C, align(64))]
+struct Slot([u8; BLOCK_BYTES + noise::OVERRUN + VECTOR]);
+
+/// A slot for each input and each output, and two for data in passing.
+type Scratch = MaybeUninit<[Slot; INPUTS + OUTPUTS + 2]>;
+
+#[derive(Clone, Copy)]
+struct Slots(*mut Slot);
+
+impl Slots {
+    fn input(self, index: usize) -> *mut u8 {
+        self.0.wrapping_add(index).cast()
+    }
+
+    fn output(self, index: usize) -> *mut u8 {
+        self.input(INPUTS + index)
+    }
+
+    fn spare(self, index: usize) -> *mut u8 {
+        self.output(OUTPUTS + index)
+    }
+}
+
+/// Where a block's rows of one tensor are.
+#[derive(Clone, Copy)]
+pub struct Strided<F> {
+    pub first: *mut F,
+    pub stride: usize,
+}
+
+/// Readable inputs and writable outputs for one block: those that `form` has.
+#[derive(Clone, Copy)]
+pub struct Operands<F> {
+    pub form: Form,
+    pub inputs: [Strided<F>; INPUTS],
+    pub outputs: [Strided<F>; OUTPUTS],
+    pub order_statistics: [F; 2],
+    /// Whether the outputs are aligned for streaming, and worth it.
+    pub streams: bool,
+}
+
+/// How a kernel goes through a block.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Walk {
+    /// Row by row.
+    Rows,
+    /// As one row, because the samples are short and all treated alike.
+    Flat,
+    /// As one row in which each lane has the numbers of its own sample, which is tiny.
+    Packed,
+}
+
+/// The longest samples that are packed, and the most elements of such a block.
+pub const PACKED_SAMPLE: usize = 4;
+pub const PACKED_BLOCK: usize = 256;
+
+pub type Sums = [f64; AVERAGES];
+pub type Kernel<F> = unsafe fn(&Context<F>, &Block, &Operands<F>, &mut [Sums]);
+
+pub struct Context<'a, F> {
+    pub job: Checked<'a>,
+    pub times: HostTimes<'a>,
+    pub settings: Settings<F>,
+    /// A job without a schedule has one blank step, at t = 0.
+    pub positions: &'a [u32],
+    pub table: &'a [Coefficients<F>],
+    pub walk: Walk,
+    kernel: Kernel<F>,
+    form: Form,
+    /// The inputs and the outputs that go through scratch.
+    staged: [Set; 2],
+    /// Whether outputs go past the caches where they can.
+    streams: bool,
+}
+
+impl<'a, F: Float> Context<'a, F> {
+    #[inline(always)]
+    pub fn new(job: Checked<'a>, kernel: Kernel<F>) -> Result<Self> {
+        // SAFETY: the caller has said that this job is in host memory.
+        let (times, form) = (unsafe { job.host_times() }?, job.form());
+        let size = job.sample_size();
+        let alike = matches!(times, HostTimes::Shared(_))
+            && form.averages.is_empty()
+            && form.factors.is_empty();
+        let walk = match job.rank() {
+            None if alike && size < 4 * F::LANES && job.batch() > 1 => Walk::Flat,
+            None if !alike && size <= PACKED_SAMPLE => Walk::Packed,
+            _ => Walk::Rows,
+        };
+        let in_rows = walk == Walk::Rows && job.run() == size;
+        let stage = |set: Set, (place, tensor): (usize, &Tensor)| {
+            let is_usable = tensor.dtype == F::DTYPE && (in_rows || tensor.half().is_none());
+            if is_usable { set } else { set.with(place) }
+        };
+        let staged = [
+            job.inputs().iter().fold(Set::EMPTY, stage),
+            job.outputs().iter().fold(Set::EMPTY, stage),
+        ];
+        Ok(Self {
+            job,
+            times,
+            settings: job.settings().map(F::round_from),
+            positions: job.steps().as_ref().map_or(&[0], |steps| &steps.schedule.positions),
+            table: job.steps().as_ref().map_or(F::BLANK_TABLE, |steps| F::table(steps.schedule)),
+            walk,
+            kernel,
+            form,
+            staged,
+            // A line that was just read costs nothing more to write.
+            streams: size > Block::capacity::<F>()
+                && size * job.batch() >= STREAMING_BYTES / 128
+                && job.bytes() >= STREAMING_BYTES
+                && staged[1].is_empty()
+                && !job.works_in_place(),
+        })
+    }
+
+    /// Whether the kernel fills in sums.
+    #[inline(always)]
+    pub fn averages(&self) -> bool {
+        !self.form.averages.is_empty()
+    }
+
+    #[inline(always)]
+    fn needs_scratch(&self) -> bool {
+        self.staged != [Set::EMPTY; 2] || self.job.draw().is_some()
+    }
+
+    /// How many whole samples a block holds. Generated noise comes in fours.
+    pub fn most_rows(&self) -> usize {
+        let size = self.job.sample_size();
+        let most = match self.walk {
+            Walk::Packed => PACKED_BLOCK / size,
+            _ => Block::capacity::<F>() / size.next_multiple_of(4),
+        };
+        most.min(Block::MOST_ROWS)
+    }
+
+    /// The blocks of a part of a sample. Sums are cut in the same places with or without scratch.
+    pub fn blocks(&self, sample: usize, range: Range<usize>) -> impl Iterator<Item = Block> {
+        let is_cut = self.needs_scratch() || self.averages();
+        let (end, most) = (range.end, if is_cut { Block::capacity::<F>() } else { range.len() });
+        let block = move |start| Block { sample, rows: 1, start, length: most.min(end - start) };
+        range.step_by(most).map(block)
+    }
+
+    /// Runs the kernel. If it averages, `sums` has a place for each row.
+    ///
+    /// # Safety
+    /// The block must be inside the job, within `most_rows` or from `blocks`, and no other thread
+    /// may be working on it.
+    #[inline(always)]
+    pub unsafe fn run(&self, block: &Block, sums: &mut [Sums], order_statistics: [F; 2]) {
+        let mut operands = Operands { order_statistics, ..self.in_place(block) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.needs_scratch() {
+                true => self.run_staged(self.kernel, block, &mut operands, sums, true),
+                false => (self.kernel)(self, block, &operands, sums),
+            }
+        }
+    }
+
+    /// Runs `kernel` with no noise, and with `values` as its only output.
+    ///
+    /// # Safety
+    /// As for `run`, and `values` must have room for the block, which is one row.
+    pub unsafe fn rank(&self, block: &Block, kernel: Kernel<F>, values: *mut F) {
+        let mut operands = Operands { streams: false, ..self.in_place(block) };
+        (operands.form.outputs, operands.outputs[0].first) = (Set::EMPTY.with(0), values);
+        // SAFETY: the caller's promise.
+        unsafe { self.run_staged(kernel, block, &mut operands, &mut [], false) };
+    }
+
+    /// A task on large samples calls this after its last block.
+    pub fn finish_task(&self) {
+        if self.streams {
+            finish_streaming();
+        }
+    }
+
+    /// Writes the averages of consecutive samples.
+    ///
+    /// # Safety
+    /// They must be inside the job, and no other thread may be writing them.
+    pub unsafe fn write_averages(&self, first_sample: usize, sums: &[Sums]) {
+        // Adding 0 makes the sign of a zero the same from every loop.
+        let size = self.job.sample_size() as f64;
+        for (average, tensor) in self.job.averages().iter() {
+            let values = with_exposed_provenance_mut::<F>(tensor.address);
+            for (row, sum) in sums.iter().enumerate() {
+                // SAFETY: the caller's promise, and the buffer has a value for each sample.
+                unsafe {
+                    values.add(first_sample + row).write(F::round_from((sum[average] + 0.0) / size))
+                };
+            }
+        }
+    }
+
+    /// The address and stride of the block's rows, if each is in one piece.
+    #[inline(always)]
+    fn rows_of(&self, tensor: &Tensor, block: &Block, element_size: usize) -> Strided<u8> {
+        let size = self.job.sample_size();
+        let (stride, skip) = tensor.half().map_or((size, 0), |half| (2 * size, half * size));
+        let offset = (block.sample * stride + skip + block.start) * element_size;
+        Strided { first: with_exposed_provenance_mut(tensor.address.wrapping_add(offset)), stride }
+    }
+
+    /// Right for the tensors that are not staged.
+    #[inline(always)]
+    fn in_place(&self, block: &Block) -> Operands<F> {
+        let outputs = self.locate(self.job.outputs(), block);
+        let aligned = |rows: &Strided<F>| rows.first.addr().is_multiple_of(VECTOR);
+        Operands {
+            form: self.form,
+            inputs: self.locate(self.job.inputs(), block),
+            outputs,
+            order_statistics: Default::default(),
+            streams: self.streams && outputs.iter().all(aligned),
+        }
+    }
+
+    #[inline(always)]
+    fn locate<const N: usize>(&self, tensors: &Tensors<N>, block: &Block) -> [Strided<F>; N] {
+        let mut located = [Strided { first: null_mut(), stride: 0 }; N];
+        for (place, tensor) in tensors.iter() {
+            let Strided { first, stride } = self.rows_of(tensor, block, size_of::<F>());
+            located[place] = Strided { first: first.cast(), stride };
+        }
+        located
+    }
+
+    /// Out of line, so that a job that needs no scratch does not pay for its stack.
+    #[inline(never)]
+    unsafe fn run_staged(
+        &self,
+        kernel: Kernel<F>,
+        block: &Block,
+        operands: &mut Operands<F>,
+        sums: &mut [Sums],
+        finishes: bool,
+    ) {
+        let mut scratch = Scratch::uninit();
+        let slots = Slots(scratch.as_mut_ptr().cast());
+        let dense = |slot: *mut u8| Strided { first: slot.cast(), stride: block.length };
+        let [inputs, outputs] = self.staged;
+        let outputs = if finishes { outputs } else { Set::EMPTY };
+        // SAFETY: the promise made to `run`. A slot holds a block and what may run over it.
+        unsafe {
+            for place in inputs.iter() {
+                self.stage(
+                    &self.job.inputs().places[place],
+                    block,
+                    slots.input(place),
+                    slots.spare(0),
+                );
+                operands.inputs[place] = dense(slots.input(place));
+            }
+            if let Some(draw) = self.job.draw().filter(|_| finishes) {
+                let first = slots.input(Input::Noise as usize).cast();
+                let source = noise::Source {
+                    draw,
+                    times: self.job.steps().map(|_| self.times),
+                    sample_size: self.job.sample_size(),
+                };
+                let gaps = self.walk == Walk::Rows;
+                let stride = source.fill::<F>(block, gaps, first, slots.spare(0).cast());
+                operands.inputs[Input::Noise as usize] = Strided { first, stride };
+            }
+            outputs.iter().for_each(|place| operands.outputs[place] = dense(slots.output(place)));
+            kernel(self, block, operands, sums);
+            outputs.iter().for_each(|place| self.scatter(place, block, slots));
+        }
+    }
+
+    /// The address of the block, if it is all in one piece.
+    fn contiguous(&self, tensor: &Tensor, block: &Block) -> Option<*mut u8> {
+        let in_one_run = block.rows == 1 && self.job.run() == self.job.sample_size();
+        (tensor.half().is_none() || in_one_run)
+            .then(|| self.rows_of(tensor, block, tensor.dtype.size()).first)
+    }
+
+    fn span(&self, block: &Block) -> pairs::Span {
+        let first = block.sample * self.job.sample_size() + block.start;
+        pairs::Span { run: self.job.run(), first, count: block.elements() }
+    }
+
+    unsafe fn stage(&self, tensor: &Tensor, block: &Block, slot: *mut u8, spare: *mut u8) {
+        // SAFETY: the block is inside the checked buffer, and a slot holds it and a vector more.
+        unsafe {
+            let dense = self.contiguous(tensor, block).filter(|_| tensor.dtype != F::DTYPE);
+            let dense = dense.unwrap_or_else(|| {
+                let to = if tensor.dtype == F::DTYPE { slot } else { spare };
+                pairs::unzip(tensor, self.span(block), to);
+                to
+            });
+            if tensor.dtype != F::DTYPE {
+                widen::<F>(tensor.dtype, dense, slot.cast(), block.elements());
+            }
+        }
+    }
+
+    unsafe fn scatter(&self, place: usize, block: &Block, slots: Slots) {
+        let (tensor, count) = (&self.job.outputs().places[place], block.elements());
+        // SAFETY: the block is inside the checked buffer, and the kernel has filled the slots.
+        unsafe {
+            if let Some(to) = self.contiguous(tensor, block).filter(|_| tensor.dtype != F::DTYPE) {
+                narrow(tensor.dtype, slots.output(place).cast(), to, count);
+            } else if tensor.half() == Some(0) {
+                let halves = [0, 1].map(|half| {
+                    let computed = slots.output(place + half);
+                    if tensor.dtype == F::DTYPE {
+                        return computed.cast_const();
+                    }
+                    narrow(tensor.dtype, computed.cast(), slots.spare(half), count);
+                    slots.spare(half)
+                });
+                pairs::zip(halves, tensor, self.span(block));
+            }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A job whose buffers are known to be sound.
+
+use super::{Draw, Extent, HostTimes, Job, Packing, Steps, Tensor, Tensors, lipv_parallel};
+use crate::error::{Result, refuse, require};
+use crate::math::coefficients::Settings;
+use crate::math::formula::{AVERAGES, FACTORS, Factor, Form, Formula, INPUTS, Input, OUTPUTS};
+use crate::math::loss::MaskAverage;
+use crate::math::normal::LARGEST_SAMPLE;
+
+/// It has elements, and every input that its formula needs. Back ends run no other job.
+#[derive(Clone, Copy)]
+pub struct Checked<'a>(&'a Job<'a>);
+
+impl Job<'_> {
+    /// None if there is nothing to do.
+    ///
+    /// # Safety
+    /// Each buffer that passes the checks must be as large as the job says, on its device, and no
+    /// one else may write to it while the job runs.
+    #[inline(always)]
+    pub unsafe fn check<K: Formula>(&self) -> Result<Option<Checked<'_>>> {
+        if self.is_empty() {
+            return Ok(None);
+        }
+        let job = Checked(self);
+        for &input in K::needs(job.form()) {
+            let name = || self.inputs.places[input as usize].name;
+            require!(
+                job.form().inputs.contains(input as usize),
+                LIPV_ERROR_NULL,
+                "{} is NULL",
+                name()
+            );
+        }
+        if let Some(draw) = self.draw {
+            // Noise in another order than memory's numbers its elements in 32 bits.
+            let limit = if draw.channels > 1 { 1 << 31 } else { LARGEST_SAMPLE };
+            require!(
+                self.sample_size as u64 <= limit,
+                LIPV_ERROR_TOO_LARGE,
+                "sample_size is {}, but the limit with generated noise is {limit}",
+                self.sample_size
+            );
+        }
+        let times = self.steps.map(|steps| steps.times);
+        times.map_or(Ok(()), Extent::check)?;
+        job.read_buffers().try_for_each(|input| job.extent(input).check())?;
+
+        let mut earlier = 0;
+        job.written_buffers().try_for_each(|output| {
+            let written = job.extent(output);
+            written.check()?;
+            job.read_buffers()
+                .try_for_each(|input| written.check_against_input(job.extent(input)))?;
+            let others = job.written_buffers().take(earlier).map(|other| job.extent(other));
+            earlier += 1;
+            match others.chain(times).find(|&other| other.overlaps(written)) {
+                Some(other) => {
+                    refuse!(LIPV_ERROR_OVERLAP, "{} overlaps {}", output.name, other.name)
+                }
+                None => Ok(()),
+            }
+        })?;
+        Ok(Some(job))
+    }
+}
+
+macro_rules! fields {
+    ($($name:ident: $type:ty,)*) => {$(
+        #[inline(always)]
+        pub fn $name(self) -> $type {
+            self.0.$name
+        }
+    )*};
+    (& $($name:ident: $type:ty,)*) => {$(
+        #[inline(always)]
+        pub fn $name(self) -> &'a $type {
+            &self.0.$name
+        }
+    )*};
+}
+
+impl<'a> Checked<'a> {
+    fields! {
+        batch: usize,
+        sample_size: usize,
+        run: usize,
+        stream: Option<usize>,
+        team: (lipv_parallel, usize),
+        draw: Option<Draw>,
+        rank: Option<usize>,
+    }
+    fields! { &
+        steps: Option<Steps<'a>>,
+        settings: Settings<f64>,
+        inputs: Tensors<INPUTS>,
+        factors: Tensors<FACTORS>,
+        outputs: Tensors<OUTPUTS>,
+        averages: Tensors<AVERAGES>,
+    }
+
+    /// Whether arithmetic is in f64 rather than f32.
+    #[inline(always)]
+    pub fn is_double(self) -> bool {
+        self.0.is_double()
+    }
+
+    #[inline(always)]
+    pub fn form(self) -> Form {
+        let Job { choices, inputs, factors, outputs, averages, draw, .. } = self.0;
+        Form {
+            choices: *choices,
+            inputs: draw.map_or(inputs.present, |_| inputs.present.with(Input::Noise as usize)),
+            factors: factors.present,
+            outputs: outputs.present,
+            averages: averages.present,
+        }
+    }
+
+    #[inline(always)]
+    fn read_buffers(self) -> impl Iterator<Item = &'a Tensor> {
+        self.0.inputs.buffers().chain(self.0.factors.buffers())
+    }
+
+    #[inline(always)]
+    fn written_buffers(self) -> impl Iterator<Item = &'a Tensor> {
+        self.0.outputs.buffers().chain(self.0.averages.buffers())
+    }
+
+    pub fn buffers(self) -> impl Iterator<Item = &'a Tensor> {
+        self.read_buffers().chain(self.written_buffers())
+    }
+
+    #[inline(always)]
+    fn extent(self, tensor: &Tensor) -> Extent {
+        let per_sample = match tensor.packing {
+            Packing::Dense => self.0.sample_size,
+            Packing::PerSample => 1,
+            Packing::FirstHalf | Packing::SecondHalf => 2 * self.0.sample_size,
+        };
+        let Tensor { name, address, dtype, .. } = *tensor;
+        Extent { name, address, count: self.0.batch * per_sample, element_size: dtype.size() }
+    }
+
+    /// The size of all the buffers together.
+    pub fn bytes(self) -> usize {
+        let extents = self.buffers().map(|tensor| self.extent(tensor));
+        extents.fold(0, |sum, extent| sum.saturating_add(extent.count * extent.element_size))
+    }
+
+    pub fn works_in_place(self) -> bool {
+        let is_input = |output: &Tensor| self.read_buffers().any(|t| t.address == output.address);
+        self.0.outputs.buffers().any(is_input)
+    }
+
+    /// A job without a schedule is at t = 0.
+    ///
+    /// # Safety
+    /// The timesteps must be in host memory.
+    #[inline(always)]
+    pub unsafe fn host_times(self) -> Result<HostTimes<'a>> {
+        // SAFETY: `check` has passed the array, and no output overlaps it.
+        self.0.steps.as_ref().map_or(Ok(HostTimes::Shared(0)), |steps| unsafe { steps.read() })
+    }
+
+    /// Calls `first` with a job for [`MaskAverage`], then `second` with this job and its results.
+    ///
+    /// # Safety
+    /// The job must have a mask, and `scratch` must hold a number for each sample, on its device.
+    pub unsafe fn after_averaging_the_mask(
+        self,
+        scratch: usize,
+        first: impl FnOnce(Checked) -> Result,
+        second: impl FnOnce(Checked) -> Result,
+    ) -> Result {
+        let averages =
+            self.0.per_sample(MaskAverage::NAME, std::ptr::with_exposed_provenance(scratch));
+        let (mask, mut job) = (Input::Mask as usize, *self.0);
+        (job.inputs, job.factors) = (Tensors::none(), Tensors::none());
+        (job.outputs, job.averages, job.steps) = (Tensors::none(), Tensors::none(), None);
+        job.inputs.put(mask, self.0.inputs.places[mask]);
+        job.averages.put(0, averages);
+        first(Checked(&job))?;
+        let mut job = *self.0;
+        job.factors.put(Factor::MaskAverage as usize, averages);
+        second(Checked(&job))
+    }
+}

@@ -1,0 +1,76 @@
+//! What the option structs have in common.
+
+use super::Extent;
+use crate::error::status::LIPV_ERROR_ENUM;
+use crate::error::{Refusal, Result, refusal, require};
+
+/// A struct that starts with `struct_size` and `struct_tag`, and that only its init call can make.
+///
+/// So far each has had one size. One that grows must still accept the sizes that were released.
+pub trait Options: Sized {
+    const INIT: &str;
+    const TAG: u64;
+
+    /// Stores `self` with its size and tag.
+    ///
+    /// # Safety
+    /// `to` must have `size` bytes.
+    unsafe fn initialise(self, to: *mut Self, size: usize) -> Result {
+        Extent::of("the struct", to.cast::<u64>(), 1).check()?;
+        check_size::<Self>(size)?;
+        // SAFETY: the caller's promise, and the struct starts with these two.
+        unsafe {
+            to.write(self);
+            to.cast::<[u64; 2]>().write([size as u64, Self::TAG]);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `from` must point to 16 bytes or more, and to a whole struct if they are this one's.
+    #[inline(always)]
+    unsafe fn read<'a>(name: &'static str, from: *const Self) -> Result<&'a Self> {
+        Extent::of(name, from.cast::<u64>(), 1).check()?;
+        require!(
+            // SAFETY: the caller's promise.
+            unsafe { from.cast::<[u64; 2]>().read() } == [size_of::<Self>() as u64, Self::TAG],
+            LIPV_ERROR_STRUCT_SIZE,
+            "{} did not come from {}, or its struct_size or struct_tag has been changed",
+            { name },
+            Self::INIT
+        );
+        // SAFETY: as above.
+        Ok(unsafe { &*from })
+    }
+}
+
+pub fn check_size<T>(size: usize) -> Result {
+    require!(
+        size == size_of::<T>(),
+        LIPV_ERROR_STRUCT_SIZE,
+        "struct_size is {size}, but the struct has {} bytes in this version of lipv: give the \
+         sizeof of the struct itself, and use a library no older than the header",
+        size_of::<T>()
+    );
+    Ok(())
+}
+
+/// The refusal of a value that is none of the constants that start with `prefix`.
+#[cold]
+pub fn unknown(name: &str, value: i32, prefix: &str) -> Refusal {
+    refusal(LIPV_ERROR_ENUM, format_args!("{name} is {value}, which is none of {prefix}*"))
+}
+
+/// A number that a float can hold, and that is at least `least`.
+#[inline(always)]
+pub(super) fn finite(name: &str, value: f64, least: f64) -> Result<f64> {
+    require!(
+        value.abs() <= f32::MAX.into() && value >= least,
+        LIPV_ERROR_RANGE,
+        "{} is {:?}, but must be finite{}",
+        { name },
+        { value },
+        if least == 0.0 { " and not negative" } else { "" }
+    );
+    Ok(value)
+}

@@ -1,0 +1,97 @@
+//! Threads through pthreads. Rust's own allocate as they start, which aborts if the heap is full.
+
+use libc::{c_void, pthread_attr_t};
+use std::ffi::CStr;
+use std::mem::{transmute, zeroed};
+use std::ptr::{null_mut, without_provenance_mut};
+
+/// Twice what the deepest call needs.
+const STACK_BYTES: usize = 256 << 10;
+
+/// Starts a detached thread that takes none of the host's signals. It inherits the caller's
+/// floating-point settings. Returns false if it cannot start.
+pub fn spawn(run: extern "C" fn(*mut c_void) -> *mut c_void, number: usize) -> bool {
+    use libc::*;
+    // SAFETY: each object is initialised before it is used, and the caller's mask is put back.
+    unsafe {
+        let (mut attributes, mut blocked, mut before) = (zeroed(), zeroed(), zeroed());
+        if pthread_attr_init(&mut attributes) != 0 {
+            return false;
+        }
+        pthread_attr_setdetachstate(&mut attributes, PTHREAD_CREATE_DETACHED);
+        pthread_attr_setstacksize(&mut attributes, STACK_BYTES + stack_overhead(&attributes));
+        sigfillset(&mut blocked);
+        // These go to the thread that caused them, and blocking them would bypass the host's handler.
+        for fault in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS] {
+            sigdelset(&mut blocked, fault);
+        }
+        pthread_sigmask(SIG_SETMASK, &blocked, &mut before);
+        let error = pthread_create(&mut zeroed(), &attributes, run, without_provenance_mut(number));
+        pthread_sigmask(SIG_SETMASK, &before, null_mut());
+        pthread_attr_destroy(&mut attributes);
+        error == 0
+    }
+}
+
+/// glibc takes the host's thread-local variables out of each stack, and Fortran's can be huge.
+fn stack_overhead(attributes: &pthread_attr_t) -> usize {
+    type Function = unsafe extern "C" fn(&pthread_attr_t) -> usize;
+    // SAFETY: this is the signature of glibc's function. Other C libraries give NULL.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+        transmute::<*mut c_void, Option<Function>>(found).map_or(0, |least| least(attributes))
+    }
+}
+
+/// A number that no other living thread has.
+pub fn thread_id() -> usize {
+    // SAFETY: it has no conditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// How many processors this thread may run on, where the system can say.
+pub fn allowed_processors() -> Option<usize> {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the set has the stated size.
+    unsafe {
+        let mut set = zeroed();
+        let known = libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set) == 0;
+        known.then(|| libc::CPU_COUNT(&set) as usize)
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
+pub fn in_each_forked_child(handler: unsafe extern "C" fn()) {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+}
+
+/// Unlike `std::env`, `getenv` neither allocates nor takes a lock that a fork could leave held.
+pub fn read_variable<T>(name: &CStr, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    // SAFETY: `getenv` returns NULL or a C string.
+    let value = unsafe { libc::getenv(name.as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) }?;
+    parse(value.to_str().ok()?)
+}
+
+/// A pointer for each thread, which starts as NULL.
+pub struct ThreadKey(libc::pthread_key_t);
+
+impl ThreadKey {
+    /// `at_exit` is given the pointer of each thread that ends with one.
+    pub fn new(at_exit: unsafe extern "C" fn(*mut c_void)) -> Option<Self> {
+        let mut key = 0;
+        // SAFETY: the library is never unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) } == 0).then_some(Self(key))
+    }
+
+    pub fn get(&self) -> *const c_void {
+        // SAFETY: the key exists.
+        unsafe { libc::pthread_getspecific(self.0) }
+    }
+
+    pub fn set(&self, value: *const c_void) -> bool {
+        // SAFETY: the key exists.
+        unsafe { libc::pthread_setspecific(self.0, value) == 0 }
+    }
+}
