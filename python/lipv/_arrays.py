@@ -106,6 +106,7 @@ class NumPyMemory:
 
 
 NUMPY = NumPyMemory()
+_PLAIN_PYTHON = list, tuple, float, int
 _INT64 = numpy.dtype(numpy.int64)
 
 
@@ -129,7 +130,7 @@ def whole_numbers(name: str, value: Any) -> Array:
 
 def as_given(result: Array, given: Any) -> Array:
     """A list gives a list, and a number a number."""
-    return result.tolist() if isinstance(given, (list, tuple, float, int)) else result
+    return result.tolist() if isinstance(given, _PLAIN_PYTHON) else result
 
 
 def vector(name: str, values: Any) -> Array:

@@ -18,7 +18,7 @@ from ._autograd import run_with_autograd
 from ._calls import FILL_NORMAL, NORMAL, Call
 from ._chain import Chain
 from ._generator import NO_NOISE, key_of
-from ._memory import Array, Shape
+from ._memory import Array
 from ._operators import table
 from ._options import Options
 from ._run import run
@@ -130,7 +130,7 @@ def from_scalars(v: Any, scalars: Sequence[Any], rounded: bool, out: Any) -> Arr
     return run_scalars(memory, v, scalars, rounded, out)
 
 
-def normal(shape: Shape, generator: Any, dtype: Any, device: Any) -> Tensor:
+def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Tensor:
     """`lipv.normal` for a tensor. `dtype` is PyTorch's, or the name of one."""
     dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
     if dtype not in CODES:

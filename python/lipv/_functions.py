@@ -77,7 +77,7 @@ def normal(
     """
     if not isinstance(shape, (tuple, list)):
         shape = [shape] if type(shape) is int else NUMPY.adopt("shape", shape).ravel().tolist()
-    sizes = tuple([integer("a length in shape", length, 0, 2**63 - 1) for length in shape])
+    sizes = [integer("a length in shape", length, 0, 2**63 - 1) for length in shape]
     if type(seed) is int or not is_generator(seed):
         seed = FixedKey(integer("seed", seed), 0, integer("first_sample", first_sample))
     elif integer("first_sample", first_sample):

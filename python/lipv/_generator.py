@@ -17,6 +17,8 @@ from ._uncompiled import uncompiled
 NO_NOISE = Ellipsis
 """In place of a generator, where None would mean the default one."""
 
+_AT_START = bytes(16)
+
 
 class Key(Words):  # type: ignore[type-arg]
     """A lipv_generator, as Key("Q", (seed, draws, first_sample))."""
@@ -74,14 +76,14 @@ def key_of(generator: object) -> Key:
     """The key for one call. With no generator it is a fresh one."""
     if isinstance(generator, Key):
         return generator
-    if generator is None:
-        return Key("Q", os.urandom(8) + bytes(16))
-    if isinstance(generator, Generator):
-        return generator._key
     if isinstance(generator, FixedKey):
         return Key("Q", generator)
+    if generator is None:
+        return Key("Q", os.urandom(8) + _AT_START)
+    if isinstance(generator, Generator):
+        return generator._key
     if isinstance(generator, numpy.random.Generator | numpy.random.RandomState):
-        return Key("Q", generator.bytes(8) + bytes(16))
+        return Key("Q", generator.bytes(8) + _AT_START)
     if is_generator(generator):
         from ._torch_noise import key_from
 

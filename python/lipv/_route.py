@@ -26,13 +26,13 @@ def route(
     generator: object = NO_NOISE,
     out: Array | None = None,
 ) -> Sequence[Array]:
-    first, second = inputs[0], inputs[1 if call.required > 1 else 0]
+    first = inputs[0]
+    second = inputs[1] if call.required > 1 else first
     if type(first) is not ndarray or type(second) is not ndarray:
         torch = modules.get("torch")
         if torch and (isinstance(first, torch.Tensor) or isinstance(second, torch.Tensor)):
-            results: Sequence[Array] = pytorch().apply(
-                call, chain, options, t, inputs, generator, out
-            )
+            side = _load() if torch.compiler.is_dynamo_compiling() else _load_once()
+            results: Sequence[Array] = side.apply(call, chain, options, t, inputs, generator, out)
             return results
     return run(NUMPY, call, chain, options, t, inputs, generator, out)
 

@@ -58,12 +58,13 @@ def run(
     else:
         t_shape, t_pointer, t = memory.times(t)
 
+    description += call, t_shape, channels_inmost
     try:
-        plan = _PLANS[(call, options, t_shape, channels_inmost, *description)]
+        plan = _PLANS[options, tuple(description)]
     except (KeyError, TypeError):
         # Plans are filed under checked options alone, which cannot change as a tensor could.
         options = options and options.checked()
-        signature = (call, options, t_shape, channels_inmost, *description)
+        signature = options, tuple(description)
         plan = _PLANS.get(signature) or remember(
             _PLANS, signature, Plan(memory, call, options, t_shape, arrays, channels_inmost)
         )

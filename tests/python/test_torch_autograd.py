@@ -112,16 +112,21 @@ def test_the_hybrid_objective_trains_the_mean_by_the_mse_alone(device):
     assert_close(torch.autograd.grad(plain.loss.sum(), output)[0], plain.grad)
 
 
-@pytest.mark.parametrize("size", [(2,), (128, 128)])
-def test_the_loss_s_gradient_follows_each_incoming_gradient(device, size):
-    output, x0, noise = inputs(device, size=size)
-    unit = SCHEDULE.loss(output, x0, noise, T, data="continuous").grad
-    output.requires_grad_()
+@pytest.mark.parametrize(
+    "function", [lipv.torch.loss, lambda *a, **k: lipv.torch.losses(*a, **k).loss]
+)
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_the_loss_follows_each_incoming_gradient_whether_it_repeats_or_not(device, function, order):
+    output, x0, noise = inputs(device)
+    output = output.contiguous(memory_format=order).requires_grad_()
     for scale in 2, 2, 2, 2, 4, 2, 2, 2, 0:
-        loss = lipv.torch.loss(SCHEDULE, output, x0, noise, T, data="continuous").sum() * scale
+        x0 = x0.roll(1)
+        unit = SCHEDULE.loss(output.detach(), x0, noise, T, data="continuous")
+        loss = function(SCHEDULE, output, x0, noise, T, data="continuous")
+        assert torch.equal(loss, unit.loss)
         for _ in range(2):
-            (grad,) = torch.autograd.grad(loss, output, retain_graph=True)
-            assert torch.equal(grad, unit * scale)
+            (grad,) = torch.autograd.grad(loss.sum() * scale, output, retain_graph=True)
+            assert torch.equal(grad, unit.grad * scale) and grad.stride() == output.stride()
             grad.fill_(7)
 
 
