@@ -106,7 +106,6 @@ class NumPyMemory:
 
 
 NUMPY = NumPyMemory()
-_PLAIN_PYTHON = list, tuple, float, int
 _INT64 = numpy.dtype(numpy.int64)
 
 
@@ -130,7 +129,8 @@ def whole_numbers(name: str, value: Any) -> Array:
 
 def as_given(result: Array, given: Any) -> Array:
     """A list gives a list, and a number a number."""
-    return result.tolist() if isinstance(given, _PLAIN_PYTHON) else result
+    is_plain = type(given) is not type(result) and isinstance(given, (list, tuple, float, int))
+    return result.tolist() if is_plain else result
 
 
 def vector(name: str, values: Any) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from ctypes import c_size_t, c_void_p
 from dataclasses import dataclass, replace
-from struct import unpack
+from struct import Struct, unpack
 from typing import TypeAlias
 
 from ._abi import library
@@ -33,11 +33,21 @@ class Call:
     """Whether it can generate noise."""
 
 
+def _with_three_pointers(name: str) -> Function:
+    function, pointer, unpack_row = library[name], c_void_p.from_param, Struct("3P").unpack
+
+    def call(schedule: object, batch: bytes, t: object, count: c_size_t, row: bytes) -> int:
+        a, b, c = unpack_row(row)
+        status: int = function(schedule, batch, t, count, pointer(a), pointer(b), pointer(c))
+        return status
+
+    return call
+
+
+# Indexing the library gives a function with no argtypes, which saves converting the arguments.
 VARIANCE = Call(
     "variance_at",
-    lambda schedule, batch, t, count, row: library.lipv_variance_at(
-        schedule, batch, t, count, *unpack("3P", row)
-    ),
+    _with_three_pointers("lipv_variance_at"),
     inputs=("v",),
     outputs=("variance",),
     pointers=("v", "variance", "log_variance"),
@@ -54,7 +64,6 @@ NORMAL = Call(
 )
 FILL_NORMAL = replace(NORMAL, name="", inputs=("out",), outputs=())
 
-# Indexing the library gives a function with no argtypes, which saves converting the arguments.
 STEP = Call(
     "step",
     library["lipv_step"],
@@ -71,9 +80,7 @@ POSTERIOR = replace(STEP, name="posterior", outputs=("mean", "log_variance", "x0
 
 ADD_NOISE = Call(
     "add_noise",
-    lambda schedule, batch, t, count, row: library.lipv_add_noise(
-        schedule, batch, t, count, *unpack("3P", row)
-    ),
+    _with_three_pointers("lipv_add_noise"),
     inputs=("x0", "noise"),
     outputs=("x_t",),
     required=2,

@@ -42,11 +42,9 @@ def _survey(names: Sequence[str], values: Sequence[Any], out: Any) -> tuple[bool
     """Whether some value is a wrapper subclass, and whether the call needs autograd."""
     has_wrapper = needs_grad = False
     for value in values:
-        if value is None or type(value) is float:
-            continue
         if type(value) is Tensor:
             needs_grad = needs_grad or value.requires_grad
-        elif isinstance(value, Tensor):
+        elif value is not None and type(value) is not float and isinstance(value, Tensor):
             needs_grad = needs_grad or value.requires_grad
             has_wrapper = has_wrapper or is_wrapper(value)
     # Outside forward mode, a tensor is its own primal.

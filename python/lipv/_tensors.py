@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from ctypes import CDLL, c_void_p, cast
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -165,10 +165,11 @@ class TensorMemory:
         return bool(is_dense and array.shape == form.shape and array.dtype is TYPES[form.code])
 
     def maker(self, form: Form) -> Callable[[], Array]:
-        dtype, order = TYPES[form.code], memory_format(form)
-        return partial(
-            torch.empty, size=form.shape, dtype=dtype, device=self.device, memory_format=order
-        )
+        shape, dtype, device = form.shape, TYPES[form.code], self.device
+        if form.channels_inmost:
+            order = memory_format(form)
+            return lambda: torch.empty(size=shape, dtype=dtype, device=device, memory_format=order)
+        return lambda: torch.empty(size=shape, dtype=dtype, device=device)
 
     def place(self, batch: lipv_batch) -> None:
         if self.on_gpu:
