@@ -27,8 +27,8 @@ run_part() {
             ;;
         example) with_nvcc examples/cuda.c ;;
         python) with_pytest tests/python/{gpu_torch,test_torch*,test_diffusers*,test_openai*}.py ;;
-        expandable) PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True with_pytest tests/python/{gpu,test}_torch.py ;;
-        malloc-async) PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync with_pytest tests/python/{gpu,test}_torch.py ;;
+        expandable) PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True with_pytest tests/python/{gpu_torch,test_torch,test_torch_autograd}.py ;;
+        malloc-async) PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync with_pytest tests/python/{gpu_torch,test_torch,test_torch_autograd}.py ;;
         bench-c) with_nvcc benches/cuda.c ;;
         bench-python) python3 benches/python.py cuda ;;
         *) echo "there is no part called $1" >&2 && false ;;

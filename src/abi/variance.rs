@@ -1,7 +1,8 @@
 //! The variance from three scalars.
 
 use super::guard::guard;
-use crate::cpu::variance::{Arrays, full_precision, rounded};
+use crate::cpu::arrays::Arrays;
+use crate::cpu::variance::{full_precision, rounded};
 use crate::error::status::lipv_status;
 use crate::error::{Result, require};
 use crate::job::Extent;

@@ -10,7 +10,7 @@ use super::float::Float;
 use super::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
 use super::{noise, pairs};
 use crate::error::Result;
-use crate::job::{Checked, HostTimes, Tensor, Tensors};
+use crate::job::{Checked, HostTimes, Packing, Tensor};
 use crate::math::coefficients::{Coefficients, Settings};
 use crate::math::formula::{AVERAGES, Form, INPUTS, Input, OUTPUTS, Set};
 use std::mem::MaybeUninit;
@@ -58,6 +58,14 @@ pub struct Operands<F> {
     pub order_statistics: [F; 2],
     /// Whether the outputs are aligned for streaming, and worth it.
     pub streams: bool,
+}
+
+impl<F: Float> Operands<F> {
+    #[inline(always)]
+    fn blank(form: Form, order_statistics: [F; 2], streams: bool) -> Self {
+        let absent = Strided { first: null_mut(), stride: 0 };
+        Self { form, inputs: [absent; _], outputs: [absent; _], order_statistics, streams }
+    }
 }
 
 /// How a kernel goes through a block.
@@ -110,7 +118,7 @@ impl<'a, F: Float> Context<'a, F> {
         };
         let in_rows = walk == Walk::Rows && job.run() == size;
         let stage = |set: Set, (place, tensor): (usize, &Tensor)| {
-            let is_usable = tensor.dtype == F::DTYPE && (in_rows || tensor.half().is_none());
+            let is_usable = (tensor.dtype == F::DTYPE) & (in_rows | tensor.half().is_none());
             if is_usable { set } else { set.with(place) }
         };
         let staged = [
@@ -172,7 +180,8 @@ impl<'a, F: Float> Context<'a, F> {
     /// may be working on it.
     #[inline(always)]
     pub unsafe fn run(&self, block: &Block, sums: &mut [Sums], order_statistics: [F; 2]) {
-        let mut operands = Operands { order_statistics, ..self.in_place(block) };
+        let mut operands = Operands::blank(self.form, order_statistics, self.streams);
+        self.locate(block, &mut operands);
         // SAFETY: the caller's promise.
         unsafe {
             match self.needs_scratch() {
@@ -187,7 +196,8 @@ impl<'a, F: Float> Context<'a, F> {
     /// # Safety
     /// As for `run`, and `values` must have room for the block, which is one row.
     pub unsafe fn rank(&self, block: &Block, kernel: Kernel<F>, values: *mut F) {
-        let mut operands = Operands { streams: false, ..self.in_place(block) };
+        let mut operands = Operands::blank(self.form, Default::default(), false);
+        self.locate(block, &mut operands);
         (operands.form.outputs, operands.outputs[0].first) = (Set::EMPTY.with(0), values);
         // SAFETY: the caller's promise.
         unsafe { self.run_staged(kernel, block, &mut operands, &mut [], false) };
@@ -206,13 +216,15 @@ impl<'a, F: Float> Context<'a, F> {
     /// They must be inside the job, and no other thread may be writing them.
     pub unsafe fn write_averages(&self, first_sample: usize, sums: &[Sums]) {
         // Adding 0 makes the sign of a zero the same from every loop.
-        let size = self.job.sample_size() as f64;
+        let share = (self.job.sample_size() as f64).recip();
         for (average, tensor) in self.job.averages().iter() {
             let values = with_exposed_provenance_mut::<F>(tensor.address);
             for (row, sum) in sums.iter().enumerate() {
                 // SAFETY: the caller's promise, and the buffer has a value for each sample.
                 unsafe {
-                    values.add(first_sample + row).write(F::round_from((sum[average] + 0.0) / size))
+                    values
+                        .add(first_sample + row)
+                        .write(F::round_from((sum[average] + 0.0) * share))
                 };
             }
         }
@@ -222,33 +234,26 @@ impl<'a, F: Float> Context<'a, F> {
     #[inline(always)]
     fn rows_of(&self, tensor: &Tensor, block: &Block, element_size: usize) -> Strided<u8> {
         let size = self.job.sample_size();
-        let (stride, skip) = tensor.half().map_or((size, 0), |half| (2 * size, half * size));
+        let stride = size << usize::from(tensor.half().is_some());
+        let skip = size * usize::from(tensor.packing == Packing::SecondHalf);
         let offset = (block.sample * stride + skip + block.start) * element_size;
         Strided { first: with_exposed_provenance_mut(tensor.address.wrapping_add(offset)), stride }
     }
 
-    /// Right for the tensors that are not staged.
+    /// Fills in blank operands, rightly for the tensors that are not staged.
     #[inline(always)]
-    fn in_place(&self, block: &Block) -> Operands<F> {
-        let outputs = self.locate(self.job.outputs(), block);
-        let aligned = |rows: &Strided<F>| rows.first.addr().is_multiple_of(VECTOR);
-        Operands {
-            form: self.form,
-            inputs: self.locate(self.job.inputs(), block),
-            outputs,
-            order_statistics: Default::default(),
-            streams: self.streams && outputs.iter().all(aligned),
-        }
-    }
-
-    #[inline(always)]
-    fn locate<const N: usize>(&self, tensors: &Tensors<N>, block: &Block) -> [Strided<F>; N] {
-        let mut located = [Strided { first: null_mut(), stride: 0 }; N];
-        for (place, tensor) in tensors.iter() {
+    fn locate(&self, block: &Block, operands: &mut Operands<F>) {
+        let rows = |tensor| {
             let Strided { first, stride } = self.rows_of(tensor, block, size_of::<F>());
-            located[place] = Strided { first: first.cast(), stride };
+            Strided { first: first.cast::<F>(), stride }
+        };
+        for (place, tensor) in self.job.inputs().iter() {
+            operands.inputs[place] = rows(tensor);
         }
-        located
+        for (place, tensor) in self.job.outputs().iter() {
+            operands.outputs[place] = rows(tensor);
+            operands.streams &= operands.outputs[place].first.addr().is_multiple_of(VECTOR);
+        }
     }
 
     /// Out of line, so that a job that needs no scratch does not pay for its stack.

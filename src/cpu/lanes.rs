@@ -6,7 +6,7 @@
 use super::float::Float;
 use super::memory::{self, VECTOR};
 use crate::math::real::{Bits, Floor, Real, Single, operators_with_constants};
-use fearless_simd::{f64x8, prelude::*, u32x16};
+use fearless_simd::{f64x8, i32x16, prelude::*, u32x16};
 use std::ops::{Add, BitAnd, BitXor, Div, Mul, Neg, Sub};
 
 /// `N` vectors that go through each operation together. A polynomial is one long chain of
@@ -114,6 +114,21 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
         all.all_true()
     }
 
+    /// Whether every lane's size is below `limit` by its top 32 bits alone, which compare as
+    /// integers. That takes fewer instructions than comparing each vector, and a NaN counts as huge.
+    #[inline(always)]
+    pub fn is_clearly_within(self, limit: f64) -> bool {
+        let top_bits = self.to_bits().constant(0x7FFF_FFFF << (8 * size_of::<F>() - 32));
+        let sizes = self.to_bits() & top_bits;
+        let mut largest = sizes.0[0].to_bytes().bitcast::<i32x16<S>>();
+        for size in &sizes.0[1..] {
+            largest = largest.max(size.to_bytes().bitcast::<i32x16<S>>());
+        }
+        let limit =
+            if Self::DOUBLE { (limit.to_bits() >> 32) as u32 } else { (limit as f32).to_bits() };
+        largest.simd_lt(limit as i32).all_true()
+    }
+
     /// Zeroes all but the first `count` lanes, if they do not fill a vector.
     #[inline(always)]
     pub fn first(self, count: usize) -> Self {
@@ -189,6 +204,15 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
     #[inline(always)]
     fn le(self, other: Self) -> Self::Mask {
         per_vector!(i => self.0[i].simd_le(other.0[i]))
+    }
+    // With the limit first, x86's and Arm's instructions both keep a NaN.
+    #[inline(always)]
+    fn at_most(self, limit: Self) -> Self {
+        Self(per_vector!(i => limit.0[i].min(self.0[i])))
+    }
+    #[inline(always)]
+    fn at_least(self, limit: Self) -> Self {
+        Self(per_vector!(i => limit.0[i].max(self.0[i])))
     }
     #[inline(always)]
     fn is_zero(self) -> Self::Mask {

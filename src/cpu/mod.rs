@@ -1,5 +1,6 @@
 //! The CPU back end.
 
+pub mod arrays;
 mod batch;
 mod block;
 mod context;

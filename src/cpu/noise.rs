@@ -3,7 +3,7 @@
 use super::block::Block;
 use super::convert::widen;
 use super::float::Float;
-use super::lanes::{Lanes, Words, is_medium, is_wide, per_vector};
+use super::lanes::{Lanes, Words, is_wide, per_vector};
 use super::level::with_simd;
 use crate::job::{Draw, Dtype, HostTimes};
 use crate::math::normal::{STARTING_STREAM, four_normals};
@@ -148,7 +148,7 @@ impl Counters {
     /// `to` must have room for four normals of each counter, and [`OVERRUN`] bytes more.
     unsafe fn generate(&self, to: *mut f32) {
         // SAFETY: the caller's promise.
-        with_simd!(simd => unsafe { self.generate_at_level(simd, to) })
+        unsafe { with_simd!(simd => self.generate_at_level(simd, to)) }
     }
 
     #[inline(always)]
@@ -158,8 +158,6 @@ impl Counters {
         unsafe {
             if const { is_wide::<S>() } && several {
                 self.generate_by::<S, MOST_VECTORS>(simd, to)
-            } else if const { is_medium::<S>() } && several {
-                self.generate_by::<S, 2>(simd, to)
             } else {
                 self.generate_by::<S, 1>(simd, to)
             }
@@ -210,28 +208,5 @@ impl Counters {
             return [group + of_row, low, high, stream];
         }
         [group, low + row, (low + row).simd_lt(row).select(high + 1, high), of_row]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::math::normal::philox;
-
-    /// The three vectors published with Random123: counter and key, then the result.
-    #[test]
-    fn philox_gives_its_known_answers() {
-        let pi = [0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344, 0xa4093822, 0x299f31d0];
-        for (input, expected) in [
-            ([0; 6], [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]),
-            ([u32::MAX; 6], [0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd]),
-            (pi, [0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1]),
-        ] {
-            let lanes = with_simd!(simd => {
-                let [a, b, c, d, low, high] = input.map(|word| Words([u32x16::splat(simd, word)]));
-                philox::<Lanes<_, f32>>([a, b, c, d], [low, high]).map(|word| word.0[0].to_array())
-            });
-            assert_eq!(lanes, expected.map(|word| [word; LANES]));
-        }
     }
 }

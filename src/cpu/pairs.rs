@@ -7,7 +7,7 @@ use super::lanes::is_wide;
 use super::level::with_simd;
 use super::memory::{VECTOR, load, store};
 use crate::job::Tensor;
-use fearless_simd::{prelude::*, u8x64};
+use fearless_simd::{prelude::*, u8x64, u32x16, u64x8};
 
 const SHORT_RUN: usize = VECTOR / 2;
 /// With this much of one half left, two whole vectors of the buffer are still inside the block.
@@ -43,6 +43,7 @@ pub struct Span {
 /// A walk through some bytes of one half.
 struct Cursor {
     at: *mut u8,
+    half: usize,
     run: usize,
     left_in_run: usize,
     done: usize,
@@ -57,6 +58,7 @@ impl Cursor {
         let at = std::ptr::with_exposed_provenance_mut(tensor.address + offset);
         Self {
             at,
+            half,
             run: run * size,
             left_in_run: (run - into_run) * size,
             done: 0,
@@ -69,10 +71,21 @@ impl Cursor {
         self.total - self.done
     }
 
+    #[inline(always)]
+    fn is_between_runs(&self) -> bool {
+        self.left_in_run == self.run
+    }
+
+    /// Between runs, where the next pair of them starts.
+    #[inline(always)]
+    fn start(&self) -> *mut u8 {
+        self.at.wrapping_sub(self.half * self.run)
+    }
+
     /// Only AVX-512 shuffles two whole vectors in one instruction.
     #[inline(always)]
     fn can_shuffle<S: Simd>(&self) -> bool {
-        is_wide::<S>() && self.run <= SHORT_RUN && self.left_in_run == self.run
+        is_wide::<S>() && self.run <= SHORT_RUN && self.is_between_runs()
     }
 
     /// The shuffles for this run, and how many bytes of a half they move.
@@ -92,35 +105,38 @@ impl Cursor {
         &mut self,
         places: impl Fn(*mut u8, usize) -> [(*const u8, *mut u8); N],
     ) {
-        if self.left_in_run != self.run {
+        if !self.is_between_runs() {
             return;
         }
+        let Self { at, run, done, .. } = *self;
         macro_rules! copy {
-            ($length:expr, $size:expr) => {
-                while self.left() >= self.run + VECTOR {
-                    for (from, to) in places(self.at, self.done) {
+            ($length:expr, $size:expr) => {{
+                let runs = self.left().saturating_sub($size) / run;
+                self.pass(runs * run);
+                for index in 0..runs {
+                    for (from, to) in places(at.wrapping_add(2 * index * run), done + index * run) {
                         for offset in (0..$length).step_by($size) {
-                            // SAFETY: the excess is less than the vector that is still left.
+                            // SAFETY: the excess is less than what is still left.
                             unsafe {
                                 to.add(offset).copy_from_nonoverlapping(from.add(offset), $size)
                             };
                         }
                     }
-                    self.pass(self.run);
                 }
-            };
+            }};
         }
-        match self.run {
+        match run {
             ..=16 => copy!(1, 16),
-            17..=VECTOR => copy!(1, VECTOR),
-            _ => copy!(self.run, VECTOR),
+            17..=32 => copy!(1, 32),
+            33..=VECTOR => copy!(1, VECTOR),
+            _ => copy!(run, VECTOR),
         }
     }
 
-    /// How much can be copied straight, up to a vector.
+    /// How much can be copied straight.
     #[inline(always)]
     fn piece(&self) -> usize {
-        self.left_in_run.min(self.left()).min(VECTOR)
+        self.left_in_run.min(self.left())
     }
 
     #[inline(always)]
@@ -143,6 +159,22 @@ impl Cursor {
     }
 }
 
+/// Where a run is as long as some vector type's lane, repeats `$body` with that as `$vector` for each
+/// whole vector of a half that is left.
+macro_rules! with_lanes_of_a_run {
+    ($cursor:ident, $vector:ident => $body:block) => {
+        with_lanes_of_a_run!($cursor, $vector = u32x16 if 4 => $body);
+        with_lanes_of_a_run!($cursor, $vector = u64x8 if 8 => $body);
+    };
+    ($cursor:ident, $vector:ident = $type:ident if $run:literal => $body:block) => {
+        while $cursor.run == $run && $cursor.is_between_runs() && $cursor.left() >= VECTOR {
+            type $vector<S> = $type<S>;
+            $body
+            $cursor.pass(VECTOR);
+        }
+    };
+}
+
 /// Copies a span of one half.
 ///
 /// # Safety
@@ -158,6 +190,11 @@ unsafe fn unzip_with<S: Simd>(simd: S, mut cursor: Cursor, to: *mut u8) {
     // SAFETY: the promise made to `unzip`. Nothing is read too far unless that much is left.
     unsafe {
         while cursor.left() > 0 {
+            with_lanes_of_a_run!(cursor, Runs => {
+                let [low, high]: [Runs<S>; 2] = [0, VECTOR].map(#[inline(always)] |bytes| load(simd, cursor.start().add(bytes), VECTOR).bitcast());
+                let (means, v) = low.deinterleave(high);
+                store(if cursor.half == 0 { means } else { v }.bitcast::<u8x64<S>>(), to.add(cursor.done), VECTOR);
+            });
             if cursor.can_shuffle::<S>() {
                 let (shuffles, step) = cursor.shuffles(simd);
                 while cursor.left() >= ROOM_TO_SHUFFLE {
@@ -172,7 +209,7 @@ unsafe fn unzip_with<S: Simd>(simd: S, mut cursor: Cursor, to: *mut u8) {
                     |run, done| [(run.cast_const(), to.add(done))],
                 );
             }
-            store(load(simd, cursor.at, cursor.piece()), to.add(cursor.done), VECTOR);
+            to.add(cursor.done).copy_from_nonoverlapping(cursor.at, cursor.piece());
             cursor.pass_piece();
         }
     }
@@ -195,6 +232,12 @@ unsafe fn zip_with<S: Simd>(simd: S, mut cursor: Cursor, [means, v]: [*const u8;
     // written again.
     unsafe {
         while cursor.left() > 0 {
+            with_lanes_of_a_run!(cursor, Runs => {
+                let first: Runs<S> = load(simd, means.add(cursor.done), VECTOR).bitcast();
+                let (low, high) = first.interleave(load(simd, v.add(cursor.done), VECTOR).bitcast::<Runs<S>>());
+                store(low.bitcast::<u8x64<S>>(), cursor.at, VECTOR);
+                store(high.bitcast::<u8x64<S>>(), cursor.at.add(VECTOR), VECTOR);
+            });
             if cursor.can_shuffle::<S>() {
                 let ([_, low, high], step) = cursor.shuffles(simd);
                 while cursor.left() >= ROOM_TO_SHUFFLE {
@@ -211,8 +254,8 @@ unsafe fn zip_with<S: Simd>(simd: S, mut cursor: Cursor, [means, v]: [*const u8;
                 );
             }
             let piece = cursor.piece();
-            store(load(simd, means.add(cursor.done), piece), cursor.at, piece);
-            store(load(simd, v.add(cursor.done), piece), cursor.at.add(length), piece);
+            cursor.at.copy_from_nonoverlapping(means.add(cursor.done), piece);
+            cursor.at.add(length).copy_from_nonoverlapping(v.add(cursor.done), piece);
             cursor.pass_piece();
         }
     }

@@ -137,10 +137,10 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
         self.numbers.step(self.simd)
     }
     #[inline(always)]
-    fn factor(&self, factor: Factor) -> Option<Self::Real> {
+    fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real {
         match self.operands.form.factors.contains(factor as usize) {
-            true => Some(self.numbers.factor(self.simd, factor as usize)),
-            false => None,
+            true => self.numbers.factor(self.simd, factor as usize),
+            false => otherwise,
         }
     }
     #[inline(always)]

@@ -26,7 +26,7 @@ pub unsafe fn apply<F: Float, K: Formula>(
 ) {
     let walker = Walker::<F, K> { context, block, operands, sums, formula: PhantomData };
     // SAFETY: the caller's promise.
-    with_simd!(without_its_instructions simd => unsafe { walker.choose_a_loop(simd) })
+    unsafe { with_simd!(without_its_instructions simd => walker.choose_a_loop(simd)) }
 }
 
 /// Writes the formula's ranked values to output 0.
@@ -62,6 +62,22 @@ pub unsafe fn rank<F: Float, K: Formula>(
     }
 }
 
+/// Runs one of a walker's loops with the level's instructions, and with a form in which the compiler
+/// knows all that is known.
+macro_rules! run {
+    ($walker:ident, $simd:ident, $usual:expr, $($loop:tt)+) => {
+        $simd.vectorize(
+            #[inline(always)]
+            move || {
+                let form = Form { above_lowest: false, ..$walker.operands.form };
+                let form = if $usual { K::usual(form) } else { form };
+                let operands = Operands { form, ..*$walker.operands };
+                $walker.$($loop)+($simd, operands)
+            },
+        )
+    };
+}
+
 /// Its methods all rest on the promise made to `apply`.
 struct Walker<'a, F, K> {
     context: &'a Context<'a, F>,
@@ -76,51 +92,44 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     /// of an f32 job gets loops with no branches for the options.
     #[inline(always)]
     unsafe fn choose_a_loop<S: Simd>(self, simd: S) {
-        let form = self.operands.form;
-        macro_rules! run {
-            ($loop:ident) => {
-                if const { K::HAS_USUAL && size_of::<F>() == 4 } {
-                    if K::usual(form) == form {
-                        run!($loop, K::usual(form))
-                    } else {
-                        run!($loop, form)
-                    }
-                } else {
-                    run!($loop, form)
+        let form = Form { above_lowest: true, ..self.operands.form };
+        // SAFETY: a block is taken for usual only if it is.
+        unsafe {
+            if const { emulates_fma::<S>() } {
+                run!(self, simd, false, long_rows::<S, false>)
+            } else if const { K::HAS_USUAL && size_of::<F>() == 4 } {
+                match K::usual(form) == form && self.is_above_lowest() {
+                    true => self.choose_a_walk::<S, true>(simd),
+                    false => self.choose_a_walk::<S, false>(simd),
                 }
-            };
-            ($loop:ident, $form:expr) => {
-                simd.vectorize(
-                    #[inline(always)]
-                    // SAFETY: the form is the same.
-                    move || unsafe {
-                        let operands = Operands { form: $form, ..*self.operands };
-                        self.$loop(simd, operands)
-                    },
-                )
-            };
-        }
-        if const { emulates_fma::<S>() } {
-            run!(long_rows, form)
-        } else {
-            match self.context.walk {
-                Walk::Packed => run!(packed),
-                Walk::Rows if self.block.length <= F::LANES => run!(short_rows),
-                Walk::Rows | Walk::Flat => run!(long_rows),
+            } else {
+                self.choose_a_walk::<S, false>(simd)
             }
         }
     }
 
-    /// Where the row's step is in the table.
     #[inline(always)]
-    unsafe fn position(&self, row: usize) -> u32 {
-        // SAFETY: each row has a t, and each t is known to have a step.
+    unsafe fn choose_a_walk<S: Simd, const USUAL: bool>(self, simd: S) {
+        // SAFETY: the caller's promise.
         unsafe {
-            let t = match self.context.times {
-                HostTimes::Shared(t) => t,
-                HostTimes::PerSample(times) => *times.get_unchecked(self.block.sample + row),
-            };
-            *self.context.positions.get_unchecked(t as usize)
+            match self.context.walk {
+                Walk::Packed => run!(self, simd, USUAL, packed),
+                Walk::Rows if self.block.length <= F::LANES => run!(self, simd, USUAL, short_rows),
+                Walk::Rows | Walk::Flat => run!(self, simd, USUAL, long_rows::<S, USUAL>),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn is_above_lowest(&self) -> bool {
+        let lowest = self.context.job.steps().map_or(0, |steps| steps.schedule.timesteps[0].into());
+        match self.context.times {
+            HostTimes::Shared(t) => t != lowest,
+            HostTimes::PerSample(times) => {
+                let times = &times[self.block.sample..][..self.block.rows];
+                // Usable timesteps fit in 32 bits, which every level can compare.
+                times.iter().fold(true, |above, &t| above & (t as u32 != lowest as u32))
+            }
         }
     }
 
@@ -141,7 +150,14 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                     *value = self.factor(factor, row);
                 }
             }
-            Sample { step: *self.context.table.get_unchecked(self.position(row) as usize), factors }
+            Sample {
+                step: *self.context.table.get_unchecked(position(
+                    self.context.positions,
+                    self.context.times,
+                    self.block.sample + row,
+                )),
+                factors,
+            }
         }
     }
 
@@ -164,7 +180,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     }
 
     #[inline(always)]
-    unsafe fn long_rows<S: Simd>(self, simd: S, operands: Operands<F>) {
+    unsafe fn long_rows<S: Simd, const USUAL: bool>(self, simd: S, operands: Operands<F>) {
         let settings = self.context.settings;
         let (rows, length) = match self.context.walk {
             Walk::Flat => (1, self.block.elements()),
@@ -193,7 +209,8 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                     done += $count;
                 }};
             }
-            if const { is_wide::<S>() } {
+            // The usual form leaves registers enough for two at a time at every level.
+            if const { is_wide::<S>() || USUAL } {
                 while done + 2 * F::LANES <= length {
                     advance!(2, 2 * F::LANES);
                 }
@@ -218,7 +235,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     unsafe fn packed<S: Simd>(self, simd: S, operands: Operands<F>) {
         /// A value for each element, and room for a vector that runs over the end.
         type Column<T> = MaybeUninit<[T; PACKED_BLOCK + 32]>;
-        let Block { rows, length, .. } = *self.block;
+        let Block { sample: first_sample, rows, length, .. } = *self.block;
         let (elements, form, settings) = (rows * length, operands.form, self.context.settings);
         let mut steps = Column::<*const Coefficients<F>>::uninit();
         let mut factors = [Column::<F>::uninit(); FACTORS];
@@ -230,8 +247,9 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
 
         // SAFETY: a column has room for the block, and each part is written before it is read.
         unsafe {
+            let (positions, times) = (self.context.positions, self.context.times);
             for row in 0..rows {
-                let step = table.add(self.position(row) as usize);
+                let step = table.add(position(positions, times, first_sample + row));
                 steps.add(row * length).cast::<[_; PACKED_SAMPLE]>().write([step; PACKED_SAMPLE]);
             }
             steps.add(elements).cast::<[_; 16]>().write([steps.read(); 16]);
@@ -263,6 +281,22 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                 }
             }
         }
+    }
+}
+
+/// Where a sample's step is in the table.
+///
+/// # Safety
+/// The sample must be in the job, whose timesteps are each known to have a step.
+#[inline(always)]
+unsafe fn position(positions: &[u32], times: HostTimes, sample: usize) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let t = match times {
+            HostTimes::Shared(t) => t,
+            HostTimes::PerSample(times) => *times.get_unchecked(sample),
+        };
+        *positions.get_unchecked(t as usize) as usize
     }
 }
 

@@ -1,148 +1,34 @@
-//! The variance from three scalars. One step serves the whole array, so these loops can use the
-//! shortest polynomial that its gap allows.
+//! The variance from three scalars. One step serves the whole array, so these can use the shortest
+//! polynomial that its gap allows.
 
+use super::arrays::{Arrays, Function};
 use super::float::Float;
-use super::lanes::{Lanes, is_medium, is_wide, per_vector};
+use super::lanes::Lanes;
 use super::level::with_simd;
-use super::memory::{self, VECTOR};
-use super::threads::Threads;
 use crate::math::curve::{Curve, Scalars};
-use crate::math::exp::radii;
-use crate::math::real::{Real, unlikely};
-use crate::math::reference::{self, Attempt, Definition, Estimate};
-use crate::math::variance::{NO_POLYNOMIAL, variance};
+use crate::math::exp::scaled_exp_in_range;
+use crate::math::near_zero::{InPowersOfV, exact_fits};
+use crate::math::real::Real;
+use crate::math::reference::{self, Definition, Estimate, NarrowGap, WideGap};
+use crate::math::variance::{variance, variance_by};
 use fearless_simd::{f64x8, prelude::*};
-use std::ops::Range;
+use std::cell::OnceCell;
+use std::f64::consts::LN_2;
 
 /// A degree is used if it covers |v| up to here. With v normal at a standard deviation of 3, one
 /// vector in 70 then has a lane that needs the general path.
 const USUAL_V: f64 = 10.0;
-const TASK_BYTES: usize = 64 << 10;
-const PICOSECONDS_PER_BYTE: usize = 16;
 
-/// An input and an output that are the same array, or are apart.
-#[derive(Clone, Copy)]
-pub struct Arrays<F> {
-    v: *const F,
-    out: *mut F,
-    count: usize,
-    streaming: bool,
-}
-
-// SAFETY: threads work on separate parts.
-unsafe impl<F> Sync for Arrays<F> {}
-
-impl<F> Arrays<F> {
-    /// # Safety
-    /// `v` must be readable and `out` writable for `count` elements while the value lives.
-    #[inline(always)]
-    pub unsafe fn new(v: *const F, out: *mut F, count: usize) -> Self {
-        Self { v, out, count, streaming: false }
-    }
-}
-
-impl<F: Float> Arrays<F> {
-    #[inline(always)]
-    fn split(self, step: &Scalars, run: impl Fn(Self, &Scalars) + Sync) {
-        if self.count * size_of::<F>() <= TASK_BYTES {
-            run(self, step)
-        } else {
-            self.split_large(step, &run)
-        }
-    }
-
-    #[inline(never)]
-    fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
-        let bytes = self.count * size_of::<F>();
-        self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
-        let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), (None, 0));
-        if threads.count == 1 {
-            return run(self, step);
-        }
-        let length = (bytes / (threads.count * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
-        let whole = &self;
-        threads.for_each(self.count.div_ceil(length), |_, task| {
-            let start = task * length;
-            let (v, out) = (whole.v.wrapping_add(start), whole.out.wrapping_add(start));
-            run(Self { v, out, count: length.min(whole.count - start), ..*whole }, step);
-        });
-    }
-
-    #[inline(always)]
-    fn map<S: Simd>(self, simd: S, function: impl Function<F>) {
-        // Without a loop, the compiler does not prepare the general path in advance.
-        if (1..=F::LANES).contains(&self.count) {
-            return self.map_one(simd, &function, 0, self.count);
-        }
-        let mut done = 0;
-        if self.count >= 16 * F::LANES {
-            // Aligns the stores, which streaming needs and the others gain by.
-            done = self.out.align_offset(VECTOR);
-            self.map_singly(simd, &function, 0..done);
-            done = if const { is_wide::<S>() } {
-                self.map_by::<S, 4>(simd, &function, done)
-            } else if const { is_medium::<S>() } {
-                self.map_by::<S, 2>(simd, &function, done)
-            } else {
-                self.map_by::<S, 1>(simd, &function, done)
-            };
-        }
-        self.map_singly(simd, &function, done..self.count);
-    }
-
-    /// Starts at an aligned element, and returns the first that is left over.
-    #[inline(always)]
-    fn map_by<S: Simd, const N: usize>(
-        self,
-        simd: S,
-        function: &impl Function<F>,
-        mut done: usize,
-    ) -> usize {
-        while done + N * F::LANES <= self.count {
-            // SAFETY: these elements are below `count`, and `out` is aligned here.
-            unsafe {
-                memory::prefetch_ahead(self.v.add(done), N);
-                let result = function.of(Lanes::<S, F, N>::load(simd, self.v.add(done), F::LANES));
-                result.store_in_bulk(self.out.add(done), self.streaming);
-            }
-            done += N * F::LANES;
-        }
-        if self.streaming {
-            memory::finish_streaming();
-        }
-        done
-    }
-
-    #[inline(always)]
-    fn map_singly<S: Simd>(self, simd: S, function: &impl Function<F>, mut range: Range<usize>) {
-        while range.start < range.end {
-            self.map_one(simd, function, range.start, F::LANES.min(range.end - range.start));
-            range.start += F::LANES;
-        }
-    }
-
-    #[inline(always)]
-    fn map_one<S: Simd>(self, simd: S, function: &impl Function<F>, start: usize, count: usize) {
-        // SAFETY: callers keep these elements below `self.count`.
-        unsafe {
-            let v = Lanes::<S, F>::load(simd, self.v.add(start), count);
-            function.of(v).store(self.out.add(start), count);
-        }
-    }
-}
-
-/// What becomes of v, for any number of vectors.
-trait Function<F: Float> {
-    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Lanes<S, F, N>;
-}
-
-/// Runs `$body` with `$degree` as a constant: the first of the list that covers `$half_gap`.
-macro_rules! with_degree {
-    ($degree:ident in [$($choice:literal),*], $half_gap:expr, $radii:expr, $body:expr) => {
-        $(if $half_gap <= $radii[$choice] / USUAL_V {
+/// Evaluates `$short` with `$degree` as a constant: the first of the list whose fit covers the
+/// usual v at this `$half_gap`. If none does, evaluates `$otherwise`.
+macro_rules! by_degree {
+    ($degree:ident in [$($choice:literal),*] of $fits:expr, $half_gap:expr, $short:expr, $otherwise:expr) => {
+        $(if $half_gap <= $fits[$choice].radius / USUAL_V {
             let $degree = $choice;
-            return $body;
-        })*
+            $short
+        } else)* {
+            $otherwise
+        }
     };
 }
 
@@ -152,22 +38,52 @@ pub fn full_precision<F: Float>(arrays: Arrays<F>, step: &Scalars) {
 
 #[inline(always)]
 fn full_precision_part<S: Simd, F: Float>(simd: S, arrays: Arrays<F>, step: &Scalars) {
-    let (curve, radii) = (step.curve(), radii::<Lanes<S, F>>());
-    if Lanes::<S, F>::DOUBLE {
-        with_degree!(degree in [3, 4, 5, 6, 7, 8], curve.half_gap, radii, arrays.map(simd, Full(curve, degree)));
-    } else {
-        with_degree!(degree in [2, 3, 4, 5], curve.half_gap, radii, arrays.map(simd, Full(curve, degree)));
+    let (curve, fits) = (step.curve(), exact_fits::<Lanes<S, F>>());
+    let Curve { middle, half_gap, .. } = curve;
+    let width = if InPowersOfV::largest_v_for(middle) > 0.0 { half_gap } else { f64::INFINITY };
+    macro_rules! run {
+        ($degrees:tt) => {
+            by_degree!(
+                degree in $degrees of fits,
+                width,
+                arrays.map(simd, (InPowersOfV::new(&fits[degree], degree, middle, half_gap), curve)),
+                arrays.map(simd, curve)
+            )
+        };
     }
-    arrays.map(simd, Full(curve, NO_POLYNOMIAL))
+    if const { Lanes::<S, F>::DOUBLE } { run!([3, 4, 5, 6, 7, 9]) } else { run!([1, 2, 3, 4, 6]) }
 }
 
-/// A curve and a degree.
-struct Full(Curve<f64>, usize);
-
-impl<F: Float> Function<F> for Full {
+impl<F: Float> Function<F> for (InPowersOfV, Curve<f64>) {
     #[inline(always)]
-    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Lanes<S, F, N> {
-        variance(v, &self.0.in_lanes_like(v), self.1)
+    fn of<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F> {
+        variance_by(&self.0, v, &self.1.in_lanes_like(v))
+    }
+    #[inline(always)]
+    fn largest_quick_v(&self) -> f64 {
+        self.0.largest_v
+    }
+    #[inline(always)]
+    fn quickly<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Option<Lanes<S, F, N>> {
+        Some(self.0.at(v).0)
+    }
+}
+
+impl<F: Float> Function<F> for Curve<f64> {
+    #[inline(always)]
+    fn of<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F> {
+        variance(v, &self.in_lanes_like(v))
+    }
+    /// Well inside where the result is a normal number.
+    #[inline(always)]
+    fn largest_quick_v(&self) -> f64 {
+        let powers_of_two = if size_of::<F>() == 8 { 1000.0 } else { 120.0 } - self.exponent.abs();
+        powers_of_two.max(0.0) * LN_2 / (self.half_gap.abs() + 1e-20)
+    }
+    #[inline(always)]
+    fn quickly<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Option<Lanes<S, F, N>> {
+        let Curve { half_gap, mantissa, exponent, .. } = self.in_lanes_like(v);
+        Some(scaled_exp_in_range(v * half_gap, mantissa, exponent))
     }
 }
 
@@ -177,73 +93,55 @@ pub fn rounded(arrays: Arrays<f64>, step: &Scalars) {
 
 #[inline(always)]
 fn rounded_part<S: Simd>(simd: S, arrays: Arrays<f64>, step: &Scalars) {
-    if step.beta_t >= reference::SMALLEST_BETA {
-        let Curve { middle, half_gap, .. } = step.curve();
-        with_degree!(degree in [2, 3, 4, 5, 6, 8], half_gap, reference::RADII, {
-            arrays.map(simd, (Estimate::new(middle, half_gap, degree), step))
-        });
-    }
-    arrays.map(simd, Definition::new(step))
+    let Curve { middle, half_gap, .. } = step.curve();
+    let step = &LazyDefinition(step, OnceCell::new());
+    by_degree!(
+        degree in [2, 3, 4, 5, 7] of reference::FITS,
+        half_gap,
+        arrays.map(simd, (NarrowGap::new(middle, half_gap, degree), step)),
+        arrays.map(simd, (WideGap::new(middle, half_gap), step))
+    )
 }
 
-impl Function<f64> for (Estimate, &Scalars) {
+/// Most calls never need its two logarithms.
+struct LazyDefinition<'a>(&'a Scalars, OnceCell<Definition>);
+
+impl<E: Estimate> Function<f64> for (E, &LazyDefinition<'_>) {
     #[inline(always)]
-    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, f64, N>) -> Lanes<S, f64, N> {
-        /// Out of line, so that the loop keeps its constants in registers.
-        #[inline(never)]
-        fn by_definition<S: Simd>(v: f64x8<S>, step: &Scalars) -> f64x8<S> {
-            v.simd.vectorize(
-                #[inline(always)]
-                || Definition::new(step).of(Lanes::<S, f64>([v])).0[0],
-            )
+    fn of<S: Simd>(&self, v: Lanes<S, f64>) -> Lanes<S, f64> {
+        let in_range = v.is_clearly_within(self.0.largest_v());
+        match self.quickly(v) {
+            Some(result) if in_range => result,
+            _ => Lanes([by_definition(v.0[0], self.1)]),
         }
-        settled(self.0.attempt(v)).unwrap_or_else(
-            #[inline(always)]
-            || Lanes(per_vector!(i => by_definition(v.0[i], self.1))),
-        )
     }
-}
-
-impl Function<f64> for Definition {
     #[inline(always)]
-    fn of<S: Simd, const N: usize>(&self, v: Lanes<S, f64, N>) -> Lanes<S, f64, N> {
-        let attempt = self.attempt(v);
-        settled(attempt).unwrap_or_else(
-            #[inline(always)]
-            || {
-                let (Lanes(results), [clear, in_range]) = attempt;
-                Lanes(per_vector!(i => match (!(clear[i] & in_range[i])).to_bitmask() {
-                    0 => results[i],
-                    doubts => redo(self, v.0[i], results[i], doubts),
-                }))
-            },
-        )
+    fn largest_quick_v(&self) -> f64 {
+        self.0.largest_v()
+    }
+    #[inline(always)]
+    fn quickly<S: Simd, const N: usize>(&self, v: Lanes<S, f64, N>) -> Option<Lanes<S, f64, N>> {
+        let (result, clear) = self.0.attempt(v);
+        if Lanes::<S, f64, N>::all(clear) { Some(result) } else { None }
     }
 }
 
-#[inline(always)]
-fn settled<S: Simd, const N: usize>(
-    (result, [first, second]): Attempt<Lanes<S, f64, N>>,
-) -> Option<Lanes<S, f64, N>> {
-    if Lanes::<S, f64, N>::all(per_vector!(i => first[i] & second[i])) {
-        return Some(result);
-    }
-    unlikely();
-    None
-}
-
-/// Redoes the lanes whose bits are set in `doubts`.
+/// Out of line, so that the loops keep their constants in registers.
 #[inline(never)]
-fn redo<S: Simd>(
-    definition: &Definition,
-    v: f64x8<S>,
-    mut results: f64x8<S>,
-    mut doubts: u64,
-) -> f64x8<S> {
-    while doubts != 0 {
-        let lane = doubts.trailing_zeros() as usize;
-        results[lane] = definition.exactly(v[lane]);
-        doubts &= doubts - 1;
-    }
-    results
+fn by_definition<S: Simd>(v: f64x8<S>, lazy: &LazyDefinition) -> f64x8<S> {
+    v.simd.vectorize(
+        #[inline(always)]
+        || {
+            let definition = lazy.1.get_or_init(|| Definition::new(lazy.0));
+            let ((Lanes([mut results]), [clear]), [in_range]) =
+                definition.attempt(Lanes::<S, f64>([v]));
+            let mut doubts = (!(clear & in_range)).to_bitmask();
+            while doubts != 0 {
+                let lane = doubts.trailing_zeros() as usize;
+                results[lane] = definition.exactly(v[lane]);
+                doubts &= doubts - 1;
+            }
+            results
+        },
+    )
 }

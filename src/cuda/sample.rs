@@ -149,8 +149,8 @@ impl<'p, const BITS: usize> Elements for Group<'_, 'p, BITS> {
     fn step(&self) -> Coefficients<Self::Real> {
         self.sample.step
     }
-    fn factor(&self, factor: Factor) -> Option<Self::Real> {
-        self.sample.factors[factor as usize]
+    fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real {
+        self.sample.factors[factor as usize].unwrap_or(otherwise)
     }
     fn order_statistics(&self) -> [Self::Real; 2] {
         self.sample.order_statistics

@@ -60,7 +60,8 @@ pub fn write_averages<const BITS: usize>(variant: &Variant, sums: &[Registers]) 
         } else {
             emit!(
                 ptx,
-                "cvt.rn.f64.u64 %wide, %size; div.rn.f64 {sum}, {sum}, %wide;
+                "cvt.rn.f64.u64 %wide, %size; div.rn.f64 %wide, 0d3FF0000000000000, %wide;
+                 mul.rn.f64 {sum}, {sum}, %wide;
                  ld.param.u64 %address, {}; mad.lo.u64 %address, %sample, {}, %address;",
                 argument!(averages + 8 * average),
                 BITS / 8

@@ -6,6 +6,7 @@ use crate::math::coefficients::Settings;
 use crate::math::formula::{AVERAGES, FACTORS, Factor, Form, Formula, INPUTS, Input, OUTPUTS};
 use crate::math::loss::MaskAverage;
 use crate::math::normal::LARGEST_SAMPLE;
+use std::mem::MaybeUninit;
 
 /// It has elements, and every input that its formula needs. Back ends run no other job.
 #[derive(Clone, Copy)]
@@ -42,26 +43,66 @@ impl Job<'_> {
                 self.sample_size
             );
         }
-        let times = self.steps.map(|steps| steps.times);
-        times.map_or(Ok(()), Extent::check)?;
-        job.read_buffers().try_for_each(|input| job.extent(input).check())?;
-
-        let mut earlier = 0;
-        job.written_buffers().try_for_each(|output| {
-            let written = job.extent(output);
-            written.check()?;
-            job.read_buffers()
-                .try_for_each(|input| written.check_against_input(job.extent(input)))?;
-            let others = job.written_buffers().take(earlier).map(|other| job.extent(other));
-            earlier += 1;
-            match others.chain(times).find(|&other| other.overlaps(written)) {
-                Some(other) => {
-                    refuse!(LIPV_ERROR_OVERLAP, "{} overlaps {}", output.name, other.name)
-                }
-                None => Ok(()),
-            }
-        })?;
+        let mut seen = Seen { extents: [MaybeUninit::uninit(); _], count: 0 };
+        seen.add_inputs(job, &self.inputs)?;
+        seen.add_inputs(job, &self.factors)?;
+        let inputs = seen.count;
+        if let Some(steps) = &self.steps {
+            seen.add(steps.times)?;
+        }
+        seen.add_outputs(job, &self.outputs, inputs)?;
+        seen.add_outputs(job, &self.averages, inputs)?;
         Ok(Some(job))
+    }
+}
+
+/// The buffers that have been checked so far.
+struct Seen {
+    extents: [MaybeUninit<Extent>; INPUTS + FACTORS + 1 + OUTPUTS + AVERAGES],
+    count: usize,
+}
+
+impl Seen {
+    #[inline(always)]
+    fn add(&mut self, extent: Extent) -> Result {
+        self.extents[self.count].write(extent);
+        self.count += 1;
+        extent.check()
+    }
+
+    #[inline(always)]
+    fn add_inputs<const N: usize>(&mut self, job: Checked, tensors: &Tensors<N>) -> Result {
+        for place in 0..N {
+            if let Some(tensor) = tensors.buffer(place) {
+                self.add(job.extent(tensor))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An output may be exactly one of the first `inputs` buffers, and must be clear of all else.
+    #[inline(always)]
+    fn add_outputs<const N: usize>(
+        &mut self,
+        job: Checked,
+        tensors: &Tensors<N>,
+        inputs: usize,
+    ) -> Result {
+        for place in 0..N {
+            let Some(tensor) = tensors.buffer(place) else { continue };
+            let (output, earlier) = (job.extent(tensor), self.count);
+            self.add(output)?;
+            for (index, other) in self.extents[..earlier].iter().enumerate() {
+                // SAFETY: `add` has written it.
+                let other = unsafe { other.assume_init_ref() };
+                if index < inputs {
+                    output.check_against_input(*other)?;
+                } else if output.overlaps(*other) {
+                    refuse!(LIPV_ERROR_OVERLAP, "{} overlaps {}", { output.name }, other.name);
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -114,21 +155,16 @@ impl<'a> Checked<'a> {
             factors: factors.present,
             outputs: outputs.present,
             averages: averages.present,
+            above_lowest: false,
         }
     }
 
-    #[inline(always)]
     fn read_buffers(self) -> impl Iterator<Item = &'a Tensor> {
         self.0.inputs.buffers().chain(self.0.factors.buffers())
     }
 
-    #[inline(always)]
-    fn written_buffers(self) -> impl Iterator<Item = &'a Tensor> {
-        self.0.outputs.buffers().chain(self.0.averages.buffers())
-    }
-
     pub fn buffers(self) -> impl Iterator<Item = &'a Tensor> {
-        self.read_buffers().chain(self.written_buffers())
+        self.read_buffers().chain(self.0.outputs.buffers()).chain(self.0.averages.buffers())
     }
 
     #[inline(always)]

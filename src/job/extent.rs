@@ -60,7 +60,7 @@ impl Extent {
     #[inline(always)]
     pub fn check_against_input(self, input: Self) -> Result {
         let shape = |extent: Self| (extent.address, extent.count, extent.element_size);
-        if shape(self) != shape(input) && self.overlaps(input) {
+        if self.overlaps(input) && shape(self) != shape(input) {
             refuse!(
                 LIPV_ERROR_OVERLAP,
                 "{} partly overlaps {}: pass the very same buffer, or a separate one",

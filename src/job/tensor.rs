@@ -89,11 +89,7 @@ impl Tensor {
     /// Which half of a pair this is, if it is one.
     #[inline(always)]
     pub fn half(&self) -> Option<usize> {
-        match self.packing {
-            Packing::FirstHalf => Some(0),
-            Packing::SecondHalf => Some(1),
-            _ => None,
-        }
+        (self.packing as usize).checked_sub(Packing::FirstHalf as usize)
     }
 }
 
@@ -129,9 +125,13 @@ impl<const N: usize> Tensors<N> {
         self.present.iter().map(|place| (place, &self.places[place]))
     }
 
-    /// Each buffer once, though it may hold a pair.
+    /// The tensor there, unless it is the second half of another's buffer.
     #[inline(always)]
+    pub fn buffer(&self, place: usize) -> Option<&Tensor> {
+        self.get(place).filter(|tensor| tensor.packing != Packing::SecondHalf)
+    }
+
     pub fn buffers(&self) -> impl Iterator<Item = &Tensor> {
-        self.iter().map(|(_, tensor)| tensor).filter(|tensor| tensor.half() != Some(1))
+        (0..N).filter_map(|place| self.buffer(place))
     }
 }

@@ -72,11 +72,6 @@ impl<R: Real> Coefficients<R> {
     pub fn log_variance(&self, v: R) -> R {
         v.mul_add(self.half_gap, self.log_middle)
     }
-
-    #[inline(always)]
-    pub fn is_above_lowest(&self) -> R::Mask {
-        self.is_lowest.is_zero()
-    }
 }
 
 numbers! {

@@ -4,43 +4,6 @@ use super::polynomials::{EXP_DOUBLE, EXP_SINGLE};
 use super::real::{Bits, Real, unlikely};
 use std::f64::consts::{LN_2, LOG2_E};
 
-/// 1 / k!
-pub const TAYLOR: [f64; 10] = {
-    let mut terms = [1.0; 10];
-    let mut k = 1;
-    while k < terms.len() {
-        terms[k] = terms[k - 1] / k as f64;
-        k += 1;
-    }
-    terms
-};
-
-/// For each degree d, the largest |x| at which Taylor's polynomial has this relative error. Its
-/// remainder is below x^(d+1) / (d+1)! / (1 - x).
-pub const fn taylor_radii(tolerance: f64) -> [f64; 9] {
-    let mut radii = [0.5; 9];
-    let mut degree = 0;
-    while degree < radii.len() {
-        let (mut remainder, mut k) = (TAYLOR[degree + 1] / (1.0 - radii[degree]), 0);
-        while k <= degree {
-            remainder *= radii[degree];
-            k += 1;
-        }
-        if remainder <= tolerance {
-            degree += 1;
-        } else {
-            radii[degree] *= 0.99;
-        }
-    }
-    radii
-}
-
-/// Where Taylor's polynomials are within one rounding.
-#[inline(always)]
-pub const fn radii<R: Real>() -> &'static [f64; 9] {
-    &const { taylor_radii(0.5 / (1u64 << R::FRACTION_BITS) as f64) }
-}
-
 /// (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
 #[inline(always)]
 const fn tail<R: Real>() -> &'static [f64] {
@@ -111,7 +74,7 @@ pub fn exp_and_remainders<R: Real>(x: R) -> [R; 3] {
         #[inline(always)]
         || {
             let whole = exp(x);
-            [whole, whole - 1.0, whole - 1.0 - x]
+            [whole, whole - 1.0, whole - 1.0 - x.at_most(x.constant(R::LARGEST))]
         },
     )
 }

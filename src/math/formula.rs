@@ -70,7 +70,7 @@ pub trait Elements {
     fn form(&self) -> Form;
     fn settings(&self) -> Settings<Self::Real>;
     fn step(&self) -> Coefficients<Self::Real>;
-    fn factor(&self, factor: Factor) -> Option<Self::Real>;
+    fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real;
     /// The sample's two `ranked` values on either side of its quantile.
     fn order_statistics(&self) -> [Self::Real; 2];
 
@@ -99,6 +99,8 @@ pub struct Form {
     pub factors: Set,
     pub outputs: Set,
     pub averages: Set,
+    /// Whether the back end has made sure that no sample is at the lowest timestep.
+    pub above_lowest: bool,
 }
 
 /// Some numbers below 8.
@@ -204,6 +206,16 @@ pub enum Data {
     Pixels,
     UncheckedPixels,
     Continuous,
+}
+
+/// `above()`, or `lowest()` for a sample at the chain's lowest timestep.
+#[inline(always)]
+pub fn by_timestep<R: Real, const N: usize>(
+    (form, step): (Form, &Coefficients<R>),
+    above: impl FnOnce() -> [R; N],
+    lowest: impl FnOnce() -> [R; N],
+) -> [R; N] {
+    if form.above_lowest { above() } else { R::either(step.is_lowest.is_zero(), above, lowest) }
 }
 
 /// The network's v, or the end of the curve that a fixed variance stands at.

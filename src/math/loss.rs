@@ -3,7 +3,7 @@
 use super::exp::{exp, exp_and_remainders};
 use super::formula::{
     Choices, Data, Elements, Factor, Form, Formula, Input, Limit, Objective, Prediction, Set,
-    read_v,
+    by_timestep, read_v,
 };
 use super::likelihood::{LIPV_LARGEST_PIXEL, pixel_nats};
 use super::real::Real;
@@ -41,14 +41,18 @@ impl Formula for Loss {
             choices: Choices { data: form.choices.data, ..Choices::default() },
             inputs: Set::of_inputs(&[Input::X, Input::Noise, Input::Model, Input::V]),
             outputs: form.outputs & Set::EMPTY.with(Self::GRAD_MODEL).with(Self::GRAD_V),
-            ..form
+            factors: form.factors
+                & Set::EMPTY.with(Factor::Weight as usize).with(Factor::MseWeight as usize),
+            averages: form.averages,
+            above_lowest: true,
         }
     }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
         let (step, settings, form) = (e.step(), e.settings(), e.form());
-        let (x0, noise, v) = (e.read(Input::X), e.read(Input::Noise), read_v(e));
+        let variance = Spread::of(read_v(e), step.half_gap);
+        let (x0, noise) = (e.read(Input::X), e.read(Input::Noise));
         let (zero, one) = (x0.constant(0.0), x0.constant(1.0));
 
         // The predicted x0 is linear in the network's output. Taking its error as slope * miss
@@ -74,20 +78,20 @@ impl Formula for Loss {
             error_by_miss = E::Real::select(clipped, zero, slope);
             error_by_x0 = E::Real::select(clipped, -one, zero);
         }
-        let [nats, by_error, by_log_variance] = bound(e, x0, error, v);
+        let [vb, by_error, by_log_variance] = bound(e, x0, error, &variance);
 
         // How much this element counts in its sample's averages.
-        let count = e.factor(Factor::MaskAverage).map(
-            #[inline(always)]
-            |average| e.read(Input::Mask).scales(one / average),
-        );
+        let count = match form.factors.contains(Factor::MaskAverage as usize) {
+            true => Some(e.read(Input::Mask).scales(one / e.factor_or(Factor::MaskAverage, one))),
+            false => None,
+        };
         let hybrid = form.choices.objective == Objective::Hybrid;
 
         if !form.outputs.is_empty() {
-            let weight = e.factor(Factor::Weight).unwrap_or(one);
+            let weight = e.factor_or(Factor::Weight, one);
             let [mse_weight, vb_weight] =
                 if hybrid { [weight, weight * settings.vb_weight] } else { [zero, weight] };
-            let mse_weight = e.factor(Factor::MseWeight).unwrap_or(mse_weight);
+            let mse_weight = e.factor_or(Factor::MseWeight, mse_weight);
             let mse_share = counted(count, mse_weight * (settings.per_element * 2.0));
             let vb_share = counted(count, vb_weight * (settings.per_element * LOG2_E));
 
@@ -103,7 +107,7 @@ impl Formula for Loss {
             }
         }
         if !form.averages.is_empty() {
-            let (mse, vb, weight) = (miss * miss, nats * LOG2_E, settings.vb_weight);
+            let (mse, weight) = (miss * miss, settings.vb_weight);
             let both = E::Real::select(weight.is_zero(), mse, weight.mul_add(vb, mse));
             e.average(Self::LOSS, counted(count, if hybrid { both } else { vb }));
             e.average(Self::MSE, counted(count, mse));
@@ -120,38 +124,63 @@ fn counted<R: Real>(count: Option<R>, value: R) -> R {
     }
 }
 
-/// The step's term of the variational bound in nats, and its derivatives by the error of the
-/// predicted x0 and by log(Sigma).
+/// The network's variance, through u = f gap = log(Sigma / beta_tilde).
+struct Spread<R> {
+    v: R,
+    minus_u: R,
+    /// exp(-u), then that less 1, then that less -u.
+    exponentials: [R; 3],
+}
+
+impl<R: Real> Spread<R> {
+    #[inline(always)]
+    fn of(v: R, half_gap: R) -> Self {
+        let minus_u = v.mul_add(-half_gap, -half_gap);
+        Self { v, minus_u, exponentials: exp_and_remainders(minus_u) }
+    }
+}
+
+/// The step's term of the variational bound in bits, and the derivatives of that in nats by the
+/// error of the predicted x0 and by log(Sigma).
 ///
-/// With u = f gap = log(Sigma / beta_tilde) and z = d / sqrt(beta_tilde), the KL divergence is
+/// With z = d / sqrt(beta_tilde), the KL divergence is
 /// (u + expm1(-u) + z^2 exp(-u)) / 2. Its first two terms nearly cancel, so they come as one.
 #[inline(always)]
-fn bound<E: Elements>(e: &E, x0: E::Real, error: E::Real, v: E::Real) -> [E::Real; 3] {
+fn bound<E: Elements>(
+    e: &E,
+    x0: E::Real,
+    error: E::Real,
+    variance: &Spread<E::Real>,
+) -> [E::Real; 3] {
     let step = e.step();
-    // If u overflowed downwards, it would cancel the infinite exp(-u) to NaN. Half a gap is
-    // below 400, so this floor leaves room for u and for sums of it.
-    let v = v.at_least(v.constant(if E::Real::DOUBLE { -1e290 } else { -1e30 }));
-    let minus_u = (v + 1.0) * -step.half_gap;
+    let Spread { v, minus_u, exponentials: [shrink, past_one, past_linear] } = *variance;
     // Through `scales`, a perfect prediction costs nothing even where exp(-u) has overflowed.
     let z = error * step.error_scale;
-    E::Real::either(
-        step.is_above_lowest(),
+    by_timestep(
+        (e.form(), &step),
         #[inline(always)]
         || {
-            let [shrink, past_one, past_linear] = exp_and_remainders(minus_u);
             let pull = z.scales(shrink);
             let distance = z * pull;
-            [(past_linear + distance) * 0.5, pull * step.error_scale, (past_one + distance) * -0.5]
+            [
+                (past_linear + distance) * (LOG2_E / 2.0),
+                pull * step.error_scale,
+                (past_one + distance) * -0.5,
+            ]
         },
         #[inline(always)]
         || match e.form().choices.data {
             Data::Pixels | Data::UncheckedPixels => {
-                pixel_nats(x0, error, exp(minus_u * 0.5) * step.error_scale)
+                let [nats, by_error, by_log_variance] =
+                    pixel_nats(x0, error, exp(minus_u * 0.5) * step.error_scale);
+                [nats * LOG2_E, by_error, by_log_variance]
             }
             Data::Continuous => {
-                let pull = z.scales(exp(minus_u));
-                let nats = (step.log_variance(v) + LOG_TWO_PI + z * pull) * 0.5;
-                [nats, pull * step.error_scale, (z * pull - 1.0) * -0.5]
+                let pull = z.scales(shrink);
+                // Minus infinity would cancel an infinite z * pull to NaN, in this term or in a sum.
+                let floor = v.constant(if E::Real::DOUBLE { -1e290 } else { -1e38 });
+                let twice = step.log_variance(v).at_least(floor) + LOG_TWO_PI + z * pull;
+                [twice * (LOG2_E / 2.0), pull * step.error_scale, (z * pull - 1.0) * -0.5]
             }
         },
     )

@@ -11,6 +11,7 @@ pub mod forward;
 pub mod likelihood;
 mod log;
 pub mod loss;
+pub mod near_zero;
 pub mod normal;
 mod polynomials;
 pub mod real;

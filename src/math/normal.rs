@@ -33,7 +33,7 @@ pub fn four_normals<R: Single>(counter: [R::Bits; 4], key: [R::Bits; 2]) -> [R; 
 }
 
 #[inline(always)]
-pub fn philox<R: Single>(mut words: [R::Bits; 4], mut key: [R::Bits; 2]) -> [R::Bits; 4] {
+fn philox<R: Single>(mut words: [R::Bits; 4], mut key: [R::Bits; 2]) -> [R::Bits; 4] {
     for _ in 0..10 {
         let [high_0, low_0] = R::wide_product(words[0], 0xD251_1F53);
         let [high_2, low_2] = R::wide_product(words[2], 0xCD9E_8D57);

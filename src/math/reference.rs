@@ -1,18 +1,20 @@
 //! The reference result: Sigma rounded to 6 decimals, with the bits that CPython gives.
 //!
 //! Rounding hides a small error unless the value lies near a boundary. So an element is tried by
-//! a short polynomial, then by the definition with our exponential, and last by the definition
+//! a rough estimate, then by the definition with our exponential, and last by the definition
 //! with the C library's, as in CPython. It stops at the first that leaves no doubt.
 
 use super::curve::Scalars;
-use super::exp::{TAYLOR, scaled_exp_in_range, taylor_radii};
-use super::real::{Floor, Real};
+use super::exp::scaled_exp_in_range;
+use super::near_zero::{Fit, InPowersOfV, MOST_TERMS, fits};
+use super::real::{Bits, Floor, Real};
+use std::f64::consts::LN_2;
 use std::ops::{Add, Mul, Neg};
 
 const MILLION: f64 = 1e6;
 
-/// A rounded result, which holds in the lanes that are in both masks.
-pub type Attempt<R> = (R, [<R as Real>::Mask; 2]);
+/// A rounded result, and the lanes in which it is clear of doubt.
+pub type Attempt<R> = (R, <R as Real>::Mask);
 
 pub struct Definition {
     log_beta: f64,
@@ -42,19 +44,24 @@ impl Definition {
     }
 
     /// Where a result is neither plainly 0 nor too large to settle, both exponentials are within
-    /// 2^-49 of the truth.
+    /// 2^-49 of the truth. The second mask has the lanes that are in its range.
     #[inline(always)]
-    pub fn attempt<R: Real>(&self, v: R) -> Attempt<R> {
+    pub fn attempt<R: Real>(&self, v: R) -> (Attempt<R>, R::Mask) {
         const DOUBT: f64 = 1.0 / (1u64 << 48) as f64;
         let log_variance = self.log_variance(v);
         // 10^6 = 2^19 * 1.907...
         let (mantissa, exponent) = (v.constant(MILLION / 524288.0), v.constant(19.0));
         let millionths = scaled_exp_in_range(log_variance, mantissa, exponent);
-        let nearest = millionths + R::ROUNDER - R::ROUNDER;
-        let farthest = millionths.mul_add(v.constant(DOUBT), (millionths - nearest).abs());
-        let in_range = log_variance.abs().le(v.constant(600.0));
-        (in_units(nearest), [farthest.lt(v.constant(0.5)), in_range])
+        (round_unless_in_doubt(millionths, DOUBT), log_variance.abs().le(v.constant(600.0)))
     }
+}
+
+/// `doubt` is the relative error that `millionths` may have.
+#[inline(always)]
+fn round_unless_in_doubt<R: Real>(millionths: R, doubt: f64) -> Attempt<R> {
+    let nearest = millionths + R::ROUNDER - R::ROUNDER;
+    let farthest = millionths.mul_add(millionths.constant(doubt), (millionths - nearest).abs());
+    (in_units(nearest), farthest.lt(millionths.constant(0.5)))
 }
 
 /// Rounds the exact binary value, half to even.
@@ -77,43 +84,86 @@ fn in_units<R: Real>(millionths: R) -> R {
     millionths.mul_add(millionths.constant(1e-6), millionths * 4.525188817411374e-23)
 }
 
-/// The polynomial's own error. The definition errs by less than
-/// 8 (|v| + 1) (|log(beta_tilde)| + 1) 2^-53, which the next two limits keep under a quarter of it.
+/// An estimate's own error. The definition errs by less than 8 (|v| + 1) (|log(beta_tilde)| + 1)
+/// 2^-53, which the limits of [`InPowersOfV`] keep under a quarter of it.
 const TOLERANCE: f64 = 1.0 / (1u64 << 32) as f64;
-const LARGEST_V: f64 = 256.0;
-pub const SMALLEST_BETA: f64 = 1e-80;
-pub const RADII: [f64; 9] = taylor_radii(TOLERANCE);
+/// That and its quarter, with room for the roundings here.
+const ESTIMATES_DOUBT: f64 = 1.3 * TOLERANCE;
+pub const FITS: [Fit; MOST_TERMS] = fits(TOLERANCE);
+
+pub trait Estimate {
+    fn largest_v(&self) -> f64;
+    /// For an |v| that is no larger.
+    fn attempt<R: Floor>(&self, v: R) -> Attempt<R>;
+}
 
 /// A million times Sigma as a polynomial in v, plus a half and the doubt. Its whole part is then the
 /// rounded result, unless less than twice the doubt is left over.
-pub struct Estimate {
-    coefficients: [f64; RADII.len()],
-    degree: usize,
-    largest_v: f64,
+pub struct NarrowGap {
+    raised: InPowersOfV,
     doubt: f64,
 }
 
-impl Estimate {
+impl NarrowGap {
     #[inline(always)]
     pub fn new(middle: f64, half_gap: f64, degree: usize) -> Self {
-        let (mut coefficients, mut power) = ([0.0; _], middle * MILLION);
-        for k in 0..=degree {
-            coefficients[k] = power * TAYLOR[k];
-            power *= half_gap;
-        }
-        // Within a radius, Sigma stays below 1.5 times its middle. The 1.3 covers the polynomial's
-        // error, the definition's quarter of that, and the roundings here.
-        let doubt = middle.mul_add(1.5 * MILLION * 1.3 * TOLERANCE, 4.0 * f64::EPSILON);
-        coefficients[0] += 0.5 + doubt;
-        let largest_v = (RADII[degree] / half_gap.abs()).min(LARGEST_V);
-        Self { coefficients, degree, largest_v, doubt }
+        let mut raised = InPowersOfV::new(&FITS[degree], degree, middle * MILLION, half_gap);
+        // Within the radius, exp(x) stays below 1 / (1 - radius).
+        let largest = MILLION / (1.0 - FITS[degree].radius);
+        let doubt = middle.mul_add(largest * ESTIMATES_DOUBT, 4.0 * f64::EPSILON);
+        raised.coefficients[0] += 0.5 + doubt;
+        raised.largest_v = raised.largest_v.min(InPowersOfV::largest_v_for(middle));
+        Self { raised, doubt }
+    }
+}
+
+impl Estimate for NarrowGap {
+    #[inline(always)]
+    fn largest_v(&self) -> f64 {
+        self.raised.largest_v
     }
 
     #[inline(always)]
-    pub fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
-        let raised = v.polynomial(&self.coefficients[..=self.degree]);
+    fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
+        let (raised, _) = self.raised.at(v);
         let whole = raised.floor();
-        let clear = v.constant(2.0 * self.doubt).lt(raised - whole);
-        (in_units(whole), [clear, v.abs().le(v.constant(self.largest_v))])
+        (in_units(whole), v.constant(2.0 * self.doubt).lt(raised - whole))
+    }
+}
+
+/// A million times Sigma as 2^k times a polynomial in r, where k + r = v * `slope` and k is whole.
+pub struct WideGap {
+    slope: f64,
+    in_powers_of_r: InPowersOfV,
+    largest_v: f64,
+}
+
+impl WideGap {
+    const DEGREE: usize = 7;
+
+    #[inline(always)]
+    pub fn new(middle: f64, half_gap: f64) -> Self {
+        const { assert!(FITS[Self::DEGREE].radius > LN_2 / 2.0) };
+        let in_powers_of_r =
+            InPowersOfV::new(&FITS[Self::DEGREE], Self::DEGREE, middle * MILLION, LN_2);
+        // 2^k then keeps the result a normal number.
+        let largest_v = (500.0 / half_gap).min(InPowersOfV::largest_v_for(middle));
+        Self { slope: half_gap / LN_2, in_powers_of_r, largest_v }
+    }
+}
+
+impl Estimate for WideGap {
+    #[inline(always)]
+    fn largest_v(&self) -> f64 {
+        self.largest_v
+    }
+
+    #[inline(always)]
+    fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
+        let (slope, rounder) = (v.constant(self.slope), v.constant(R::ROUNDER));
+        let k = v.mul_add(slope, rounder);
+        let (reduced, _) = self.in_powers_of_r.at(v.mul_add(slope, rounder - k));
+        let millionths = R::from_bits(reduced.to_bits() + k.to_bits().shift_left(R::FRACTION_BITS));
+        round_unless_in_doubt(millionths, ESTIMATES_DOUBT)
     }
 }

@@ -1,9 +1,10 @@
 //! The reverse step, from the network's raw output to x at the previous kept timestep.
 
-use super::curve::Curve;
-use super::formula::{Choices, Elements, Form, Formula, Input, Limit, Prediction, Set, read_v};
+use super::formula::{
+    Choices, Elements, Form, Formula, Input, Limit, Prediction, Set, by_timestep, read_v,
+};
 use super::real::Real;
-use super::variance::variance_at_any_step;
+use super::variance::deviation_at_any_step;
 
 pub struct Step;
 
@@ -27,25 +28,21 @@ impl Formula for Step {
 
     #[inline(always)]
     fn usual(form: Form) -> Form {
-        let limit = if form.choices.limit == Limit::None { Limit::None } else { Limit::Clip };
         Form {
-            choices: Choices { limit, ..Choices::default() },
+            choices: Choices { limit: Limit::Clip, ..Choices::default() },
             inputs: Set::of_inputs(&[Input::X, Input::Model, Input::V, Input::Noise]),
             outputs: form.outputs & Set::EMPTY.with(Self::X_PREV).with(Self::X0),
+            above_lowest: true,
             ..Form::default()
         }
     }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, x, v) = (e.step(), e.read(Input::X), read_v(e));
+        let (step, v) = (e.step(), read_v(e));
+        let deviation = deviation_at_any_step(v, step.half_gap, step.root_middle);
+        let x = e.read(Input::X);
         let x0 = limited(e, predicted_x0(e, x));
-
-        // sqrt(Sigma) follows a curve of half the gap.
-        let (one, zero) = (v.constant(1.0), v.constant(0.0));
-        let half_gap = step.half_gap * 0.5;
-        let root = Curve { half_gap, middle: one, mantissa: one, exponent: zero };
-        let deviation = variance_at_any_step(v, &root) * step.root_middle;
 
         let mut mean = step.mean_from_x0.mul_add(x0, step.mean_from_x * x);
         if e.has(Input::ClassifierGrad) {
@@ -53,8 +50,13 @@ impl Formula for Step {
         }
         let mut x_prev = mean;
         if e.has(Input::Noise) {
-            let noisy = (deviation * e.settings().temperature).mul_add(e.read(Input::Noise), mean);
-            x_prev = E::Real::select(step.is_above_lowest(), noisy, mean);
+            [x_prev] = by_timestep(
+                (e.form(), &step),
+                #[inline(always)]
+                || [(deviation * e.settings().temperature).mul_add(e.read(Input::Noise), mean)],
+                #[inline(always)]
+                || [mean],
+            );
         }
 
         e.write(Self::X_PREV, x_prev);
@@ -91,8 +93,7 @@ fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
 fn limited<E: Elements>(e: &E, x0: E::Real) -> E::Real {
     let settings = e.settings();
     match e.form().choices.limit {
-        Limit::None => x0,
-        Limit::Clip => x0.within(settings.limit),
+        Limit::None | Limit::Clip => x0.within(settings.limit),
         Limit::Threshold => {
             let [below, above] = e.order_statistics();
             let quantile = settings.quantile_fraction.mul_add(above - below, below);

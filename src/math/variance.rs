@@ -15,33 +15,49 @@
 //! 1 on the product and 0.3 on the range reduction.
 
 use super::curve::Curve;
-use super::exp::{TAYLOR, radii, scaled_exp};
+use super::exp::{exp, scaled_exp};
 use super::formula::{Elements, Form, Formula, Input};
+use super::near_zero::{Fit, InPowersOfV, exact_fits};
 use super::real::Real;
 
-/// Asks for the general exponential in every lane.
-pub const NO_POLYNOMIAL: usize = 0;
-
-/// Sigma, by Taylor's polynomial of this degree in each lane where that is accurate enough.
+/// Sigma for any v.
 #[inline(always)]
-pub fn variance<R: Real>(v: R, curve: &Curve<R>, degree: usize) -> R {
-    let x = v * curve.half_gap;
-    if degree == NO_POLYNOMIAL {
-        return scaled_exp(x, curve.mantissa, curve.exponent);
-    }
+pub fn variance<R: Real>(v: R, curve: &Curve<R>) -> R {
+    scaled_exp(v * curve.half_gap, curve.mantissa, curve.exponent)
+}
+
+/// Sigma, by the polynomial in each lane where that holds.
+#[inline(always)]
+pub fn variance_by<R: Real>(polynomial: &InPowersOfV, v: R, curve: &Curve<R>) -> R {
+    let (value, holds) = polynomial.at(v);
     R::patch(
-        x.abs().le(x.constant(radii::<R>()[degree])),
-        [x.scaled_polynomial(&TAYLOR[..=degree], curve.middle)],
+        holds,
+        [value],
         #[inline(always)]
-        || [scaled_exp(x, curve.mantissa, curve.exponent)],
+        || [variance(v, curve)],
     )[0]
 }
 
-/// Sigma where each sample may have its own step, so that one degree has to serve all. This one
-/// covers |v| gap <= 0.12, which is nine steps in ten.
+/// `scale * exp(x)` where each sample may have its own step, so that one degree has to serve all.
+/// These cover |x| <= 0.05, which is nine steps in ten. `far` serves the other lanes.
 #[inline(always)]
-pub fn variance_at_any_step<R: Real>(v: R, curve: &Curve<R>) -> R {
-    variance(v, curve, if R::DOUBLE { 8 } else { 4 })
+fn near_or_far<R: Real>(x: R, scale: R, far: impl FnOnce() -> [R; 1]) -> R {
+    let degree = if R::DOUBLE { 7 } else { 3 };
+    let Fit { radius, coefficients } = &exact_fits::<R>()[degree];
+    let near = x.scaled_polynomial(&coefficients[..=degree], scale);
+    R::patch(x.abs().le(x.constant(*radius)), [near], far)[0]
+}
+
+/// sqrt(Sigma), which follows a curve of half the gap.
+#[inline(always)]
+pub fn deviation_at_any_step<R: Real>(v: R, half_gap: R, root_middle: R) -> R {
+    let x = v * (half_gap * 0.5);
+    near_or_far(
+        x,
+        root_middle,
+        #[inline(always)]
+        || [exp(x) * root_middle],
+    )
 }
 
 /// Sigma and its logarithm at a step of a schedule.
@@ -64,7 +80,13 @@ impl Formula for Variance {
     fn apply<E: Elements>(e: &mut E) {
         let (v, step) = (e.read(Input::V), e.step());
         if e.wants(Self::VARIANCE) {
-            e.write(Self::VARIANCE, variance_at_any_step(v, &step.curve()));
+            let sigma = near_or_far(
+                v * step.half_gap,
+                step.middle,
+                #[inline(always)]
+                || [variance(v, &step.curve())],
+            );
+            e.write(Self::VARIANCE, sigma);
         }
         if e.wants(Self::LOG_VARIANCE) {
             e.write(Self::LOG_VARIANCE, step.log_variance(v));

@@ -129,3 +129,19 @@ fn a_sampler_that_revisits_timesteps_keeps_its_variance() {
     assert!((variance - 1.0).abs() < 0.05, "{variance}");
     assert_eq!(generator, lipv_generator { seed: 42, draws: 1 + 100 * 19, first_sample: 0 });
 }
+
+/// The property tests hold lipv's noise to this generator's. These are the three vectors published
+/// with Random123: counter and key, then the result.
+#[test]
+fn the_references_philox_gives_its_known_answers() {
+    let pi = (0x03707344_13198a2e_85a308d3_243f6a88, [0xa4093822, 0x299f31d0]);
+    for ((counter, key), expected) in [
+        ((0, [0; 2]), [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]),
+        ((u128::MAX, [u32::MAX; 2]), [0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd]),
+        (pi, [0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1]),
+    ] {
+        let mut words = [0; 4];
+        rand_philox::Philox::new(key, counter).fill_u32(&mut words);
+        assert_eq!(words, expected);
+    }
+}

@@ -91,7 +91,8 @@ fn bits_do_not_depend_on_layout_alignment_or_aliasing() {
         if matches!(case.layout, Layout::LastInMemory(_)) && case.dtype == LIPV_F64 {
             // These doubles are added in another order, so only the reference can hold them.
             let is_summed = |name: &str| is_per_sample(name) || case.inputs.contains_key("mask");
-            [&mut results, &mut expected].map(|all| all.retain(|name, _| !is_summed(name)));
+            results.retain(|name, _| !is_summed(name));
+            expected.retain(|name, _| !is_summed(name));
         }
         assert_same_bits(&results, &expected, &case);
     }

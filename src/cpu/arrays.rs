@@ -1,0 +1,138 @@
+//! The loop that maps one array to another, for the calls that take scalars.
+
+use super::float::Float;
+use super::lanes::{Lanes, is_medium, is_wide};
+use super::memory::{self, VECTOR};
+use super::threads::Threads;
+use crate::math::curve::Scalars;
+use fearless_simd::prelude::*;
+use std::ops::Range;
+
+const TASK_BYTES: usize = 64 << 10;
+const PICOSECONDS_PER_BYTE: usize = 16;
+
+/// An input and an output that are the same array, or are apart.
+#[derive(Clone, Copy)]
+pub struct Arrays<F> {
+    v: *const F,
+    out: *mut F,
+    count: usize,
+    streaming: bool,
+}
+
+// SAFETY: threads work on separate parts.
+unsafe impl<F> Sync for Arrays<F> {}
+
+impl<F> Arrays<F> {
+    /// # Safety
+    /// `v` must be readable and `out` writable for `count` elements while the value lives.
+    #[inline(always)]
+    pub unsafe fn new(v: *const F, out: *mut F, count: usize) -> Self {
+        Self { v, out, count, streaming: false }
+    }
+}
+
+impl<F: Float> Arrays<F> {
+    #[inline(always)]
+    pub(super) fn split(self, step: &Scalars, run: impl Fn(Self, &Scalars) + Sync) {
+        if self.count * size_of::<F>() <= TASK_BYTES {
+            run(self, step)
+        } else {
+            self.split_large(step, &run)
+        }
+    }
+
+    #[inline(never)]
+    fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
+        let bytes = self.count * size_of::<F>();
+        self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
+        let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), (None, 0));
+        if threads.count == 1 {
+            return run(self, step);
+        }
+        let length = (bytes / (threads.count * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
+        let whole = &self;
+        threads.for_each(self.count.div_ceil(length), |_, task| {
+            let start = task * length;
+            let (v, out) = (whole.v.wrapping_add(start), whole.out.wrapping_add(start));
+            run(Self { v, out, count: length.min(whole.count - start), ..*whole }, step);
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn map<S: Simd>(self, simd: S, function: impl Function<F>) {
+        // Without a loop, the compiler does not prepare the general path in advance.
+        if (1..=F::LANES).contains(&self.count) {
+            return self.map_one(simd, &function, 0, self.count);
+        }
+        // The first few align the stores, which streaming needs and the others gain by.
+        let long = self.count >= 16 * F::LANES;
+        let (mut done, mut singles) =
+            (0, if long { self.out.align_offset(VECTOR) } else { self.count });
+        while done < self.count {
+            let end = self.count.min(done + singles);
+            self.map_singly(simd, &function, done..end);
+            done = if const { is_wide::<S>() } {
+                self.map_quickly::<S, 4>(simd, &function, end)
+            } else if const { is_medium::<S>() } {
+                self.map_quickly::<S, 2>(simd, &function, end)
+            } else {
+                self.map_quickly::<S, 1>(simd, &function, end)
+            };
+            // Where most vectors need care, trying the quick way only wastes time.
+            singles = if done == end { 16 * F::LANES } else { 2 * F::LANES };
+        }
+        if self.streaming {
+            memory::finish_streaming();
+        }
+    }
+
+    /// Starts at an aligned element, and returns the first that is left over or needs more care.
+    #[inline(always)]
+    fn map_quickly<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        function: &impl Function<F>,
+        mut done: usize,
+    ) -> usize {
+        while done + N * F::LANES <= self.count {
+            // SAFETY: these elements are below `count`, and `out` is aligned here.
+            unsafe {
+                memory::prefetch_ahead(self.v.add(done), N);
+                let v = Lanes::<S, F, N>::load(simd, self.v.add(done), F::LANES);
+                if !v.is_clearly_within(function.largest_quick_v()) {
+                    break;
+                }
+                let Some(result) = function.quickly(v) else { break };
+                result.store_in_bulk(self.out.add(done), self.streaming);
+            }
+            done += N * F::LANES;
+        }
+        done
+    }
+
+    #[inline(always)]
+    fn map_singly<S: Simd>(self, simd: S, function: &impl Function<F>, mut range: Range<usize>) {
+        while range.start < range.end {
+            self.map_one(simd, function, range.start, F::LANES.min(range.end - range.start));
+            range.start += F::LANES;
+        }
+    }
+
+    #[inline(always)]
+    fn map_one<S: Simd>(self, simd: S, function: &impl Function<F>, start: usize, count: usize) {
+        // SAFETY: callers keep these elements below `self.count`.
+        unsafe {
+            let v = Lanes::<S, F>::load(simd, self.v.add(start), count);
+            function.of(v).store(self.out.add(start), count);
+        }
+    }
+}
+
+/// What becomes of v.
+pub trait Function<F: Float> {
+    fn of<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F>;
+    fn largest_quick_v(&self) -> f64;
+    /// What `of` would give for an |v| that is no larger, or None if it cannot tell.
+    fn quickly<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Option<Lanes<S, F, N>>;
+}

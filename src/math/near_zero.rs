@@ -1,0 +1,112 @@
+//! Short polynomials for exp(x) near 0, worked out at compile time.
+//!
+//! Each starts as Taylor's of a higher degree. Its top power is then replaced by the lower powers
+//! of that Chebyshev polynomial, again and again, which spreads the error over the whole interval
+//! and so nearly doubles the interval.
+
+use super::real::Real;
+
+pub const MOST_TERMS: usize = 10;
+const TAYLOR_TERMS: usize = 18;
+
+/// Within `radius` of 0, the polynomial is within its tolerance of exp(x), relatively.
+#[derive(Clone, Copy)]
+pub struct Fit {
+    pub radius: f64,
+    /// Lowest power first.
+    pub coefficients: [f64; MOST_TERMS],
+}
+
+/// For each degree, the widest fit with this tolerance.
+pub const fn fits(tolerance: f64) -> [Fit; MOST_TERMS] {
+    let mut fits = [Fit { radius: 0.0, coefficients: [1.0; MOST_TERMS] }; MOST_TERMS];
+    let mut degree = 1;
+    while degree < MOST_TERMS {
+        let (mut good, mut bad) = (1e-9, 1.0);
+        while bad > good * 1.01 {
+            let (fit, error) = economised(degree, (good + bad) / 2.0);
+            // 1 - radius is below the least exp(x).
+            if error <= tolerance * (1.0 - fit.radius) {
+                (fits[degree], good) = (fit, fit.radius);
+            } else {
+                bad = fit.radius;
+            }
+        }
+        degree += 1;
+    }
+    fits
+}
+
+/// The fits that are within one rounding.
+#[inline(always)]
+pub const fn exact_fits<R: Real>() -> &'static [Fit; MOST_TERMS] {
+    const SINGLE: [Fit; MOST_TERMS] = fits(f32::EPSILON as f64 / 2.0);
+    const DOUBLE: [Fit; MOST_TERMS] = fits(f64::EPSILON / 2.0);
+    if R::DOUBLE { &DOUBLE } else { &SINGLE }
+}
+
+/// A fit, and a bound on its absolute error.
+const fn economised(degree: usize, radius: f64) -> (Fit, f64) {
+    // In powers of x / radius.
+    let (mut terms, mut top) = ([1.0; TAYLOR_TERMS], 0);
+    while top + 1 < TAYLOR_TERMS {
+        top += 1;
+        terms[top] = terms[top - 1] * radius / top as f64;
+    }
+    // The terms that Taylor's leaves out add up to less than its last.
+    let mut error = terms[top];
+    while top > degree {
+        // Each coefficient of T_top follows from the one two powers above.
+        let (mut part, mut power) = (terms[top], top);
+        error += part.abs() / (1u64 << (top - 1)) as f64;
+        while power >= 2 {
+            part *=
+                -((power * (power - 1)) as f64) / ((top - power + 2) * (top + power - 2)) as f64;
+            power -= 2;
+            terms[power] -= part;
+        }
+        top -= 1;
+    }
+    let (mut fit, mut scale, mut power) = (Fit { radius, coefficients: [0.0; _] }, 1.0, 0);
+    while power <= degree {
+        fit.coefficients[power] = terms[power] / scale;
+        (scale, power) = (scale * radius, power + 1);
+    }
+    (fit, error)
+}
+
+/// `middle * exp(v * half_gap)` as a polynomial in v itself, for an array that has one step.
+#[derive(Clone, Copy)]
+pub struct InPowersOfV {
+    pub coefficients: [f64; MOST_TERMS],
+    pub degree: usize,
+    pub largest_v: f64,
+}
+
+impl InPowersOfV {
+    /// Up to this |v|, a coefficient that underflows does not matter.
+    #[inline(always)]
+    pub fn largest_v_for(middle: f64) -> f64 {
+        if middle >= 1e-20 { 256.0 } else { 0.0 }
+    }
+
+    #[inline(always)]
+    pub fn new(fit: &Fit, degree: usize, middle: f64, half_gap: f64) -> Self {
+        let (mut coefficients, mut power) = ([0.0; _], middle);
+        for (scaled, coefficient) in coefficients.iter_mut().zip(&fit.coefficients[..=degree]) {
+            *scaled = power * coefficient;
+            power *= half_gap;
+        }
+        Self {
+            coefficients,
+            degree,
+            largest_v: (fit.radius / half_gap.abs()).min(Self::largest_v_for(middle)),
+        }
+    }
+
+    /// The value, and the lanes in which it holds.
+    #[inline(always)]
+    pub fn at<R: Real>(&self, v: R) -> (R, R::Mask) {
+        (v.polynomial(&self.coefficients[..=self.degree]), v.abs().le(v.constant(self.largest_v)))
+    }
+}
