@@ -27,7 +27,7 @@ _WITH_GRAD = {
 _MODEL_OUTPUT_ALONE = (True, False, False, False)
 
 # For each kind of call, the last incoming gradient, and whether the one before it was the same.
-_HISTORY: dict[Hashable, tuple[Tensor, bool]] = {}
+_HISTORY: dict[Hashable, tuple[Tensor | None, bool]] = {}
 
 
 class EarlyGradient:
@@ -51,6 +51,9 @@ class EarlyGradient:
         weights, is_steady = _HISTORY.get(self.kind, (None, False))
         if not is_steady:
             return run(memory, call, chain, options, t, inputs)
+        # Until this call's backward pass, no other guesses. So forward passes that pile up, as in
+        # validation or under checkpointing, hold one early gradient between them.
+        _HISTORY[self.kind] = weights, False
         results = run(memory, _WITH_GRAD[call], chain, options, t, (*inputs, weights))
         self.weights, self.grad = weights, results.pop()
         return results
@@ -64,10 +67,8 @@ class EarlyGradient:
             return None
         last = self.weights if grad is not None else _HISTORY.get(self.kind, (None,))[0]
         is_same = last is not None and last.dtype is incoming.dtype and torch.equal(last, incoming)
-        if is_same and grad is not None:
-            return grad
-        remember(_HISTORY, self.kind, (incoming.clone(), is_same))
-        return None
+        remember(_HISTORY, self.kind, (last if is_same else incoming.clone(), is_same))
+        return grad if is_same else None
 
 
 def _is_plain_backward() -> bool:
