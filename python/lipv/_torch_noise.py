@@ -1,6 +1,6 @@
 """Takes keys for generated noise from PyTorch's generators, and puts keys into traced graphs."""
 
-from threading import Lock
+import threading
 
 import torch
 from torch import Tensor
@@ -10,28 +10,38 @@ from ._generator import FixedKey, Generator, Key, key_of
 from ._tensors import TensorMemory
 
 _SEEDS = 2**62
-_DRAWING = Lock()
+_MOVING_AN_OFFSET = threading.Lock()
 
-# Drawing into a tensor that exists, and reading its memory, takes a third of the time of randint.
-_seed = Key("Q", [0])
-with torch.inference_mode(False):
-    _seed_tensor = torch.frombuffer(_seed, dtype=torch.int64)
+
+class _Seed(threading.local):
+    """Drawing into a tensor that exists, and reading its memory, takes a third of randint's time.
+
+    Each thread has its own, since a fork could leave a lock held for ever.
+    """
+
+    def __init__(self) -> None:
+        self.word = Key("Q", [0])
+        with torch.inference_mode(False):
+            self.tensor = torch.frombuffer(self.word, dtype=torch.int64)
+
+
+_seed = _Seed()
 
 
 def key_from(generator: torch.Generator | None) -> Key:
     """None is the CPU's global generator."""
-    with _DRAWING:
-        if generator is None:
-            _seed_tensor.random_()
-        elif generator.device.type == "cpu":
-            _seed_tensor.random_(generator=generator)
-        else:
-            # Drawing a number would wait for the GPU, but the host knows the generator's place.
+    if generator is None:
+        _seed.tensor.random_()
+    elif generator.device.type == "cpu":
+        _seed.tensor.random_(generator=generator)
+    else:
+        # Drawing a number would wait for the GPU, but the host knows the generator's place.
+        with _MOVING_AN_OFFSET:
             offset = generator.get_offset()
             generator.set_offset(offset + 4)
-            # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
-            return Key("Q", (generator.initial_seed(), offset | 2**63, 0))
-        return Key("Q", (_seed[0] % _SEEDS, 0, 0))
+        # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
+        return Key("Q", (generator.initial_seed(), offset | 2**63, 0))
+    return Key("Q", (_seed.word[0] % _SEEDS, 0, 0))
 
 
 def global_key(memory: TensorMemory) -> Key:

@@ -1,8 +1,11 @@
+import sys
+
 import lipv
 import lipv.torch
 import numpy
 import pytest
 import torch
+from conftest import ROOT, run
 from torch.testing import assert_close
 
 SCHEDULE = lipv.Schedule.cosine(1000).respace(100)
@@ -148,6 +151,32 @@ def test_the_number_of_pytorch_s_threads_changes_no_bit():
             assert_close(everything(*tensors), expected, rtol=0, atol=0)
     finally:
         torch.set_num_threads(usual)
+
+
+def test_a_child_steps_whatever_its_parent_s_threads_were_doing_at_the_fork():
+    code = """
+import os, signal, threading, torch, lipv
+torch.set_num_threads(2)
+schedule, large, small = lipv.Schedule.cosine(9), torch.ones(4, 2**16), torch.ones(1, 4)
+
+def step(x, **options):
+    return schedule.step(x, x, 5, variance="fixed_small", **options).numpy()
+
+def draw():
+    while not done.is_set():
+        step(small, generator=torch.Generator())
+
+expected, done = step(large, noise=large), threading.Event()
+threading.Thread(target=draw).start()
+for _ in range(10):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        step(small)
+        os._exit(int((step(large, noise=large) != expected).any()))
+    print(os.waitpid(child, 0)[1], end="", flush=True)
+done.set()
+"""
+    assert run(sys.executable, "-c", code, PYTHONPATH=ROOT / "python") == "0" * 10
 
 
 def test_a_default_device_changes_nothing(device):
