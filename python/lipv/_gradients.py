@@ -136,7 +136,7 @@ def _step(saved: Saved, options: StepOptions, by: dict[str, Tensor]) -> Gradient
     probe, zero = _Probe(saved, like), like.new_zeros(()).expand(x.shape)
     mean_x0, mean_x, middle_deviation, middle_variance = probe.step(options)
     is_learned = options.variance == "learned_range"
-    axis = batch_axes(tuple(probe.t_shape), tuple(x.shape), tuple(model_output.shape))
+    axis = batch_axes(tuple(probe.t_shape), tuple(x.shape), tuple(model_output.shape), options)
     axis = -1 if options.channels_last else axis
     channels = x.shape[axis]
 

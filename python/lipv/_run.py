@@ -62,6 +62,8 @@ def run(
     try:
         plan = _PLANS[options, tuple(description)]
     except (KeyError, TypeError):
+        plan = None
+    if plan is None:
         # Plans are filed under checked options alone, which cannot change as a tensor could.
         options = options and options.checked()
         signature = options, tuple(description)
@@ -97,8 +99,8 @@ def run(
     results = arrays[len(inputs) :]
     if out is not None:
         return [fill(memory, out, results[0])]
-    if plan.checks_loss and isinstance(options, LossOptions):
-        _check_loss(options, results[0], arrays[1], arrays[3], inputs[3])
+    if plan.checks_loss and _has_nan(results[0]):
+        _explain_nan(options, arrays[1], arrays[3])
     for index, make in plan.reorders:
         results[index] = memory.copy(make(), results[index])
     return results
@@ -127,12 +129,14 @@ def fill(memory: Memory, out: Array, result: Array) -> Array:
     return out
 
 
-def _check_loss(options: LossOptions, loss: Array, x0: Array, mask: Array, given: Array) -> None:
-    """Refuses values that C takes on trust. On a GPU, reading them would wait for it."""
-    if mask is not None and not str(getattr(given, "dtype", "")).endswith("bool"):
-        if 0 not in mask.shape and not (least := mask.min().item()) >= 0:
-            raise Error(f"mask holds {least}, but its values must be at least 0")
-    if options.data == "pixels" and _has_nan(loss):
+def _explain_nan(options: Options | None, x0: Array, mask: Array | None) -> None:
+    """Refuses the values for which C gives NaN. On a GPU, looking would mean waiting."""
+    if mask is not None and len(unusable := mask[~((mask >= 0) & (mask < math.inf))]):
+        raise Error(
+            f"mask holds {unusable[0].item()} as {mask.dtype}, but its values must be finite and "
+            "at least 0"
+        )
+    if isinstance(options, LossOptions) and options.data == "pixels":
         sizes = abs(x0 if mask is None else x0[mask != 0])
         if len(outside := sizes[sizes > LARGEST_PIXEL]):
             raise Error(

@@ -48,7 +48,7 @@ def forms_of(
     if not (code == F32 and model_code in (F16, BF16)):
         model_code = code
 
-    axes = batch_axes(t_shape, shape, model_shape if options else None)
+    axes = batch_axes(t_shape, shape, model_shape, options)
     if options:
         _check_network(name, shape, model_shape, axes, options)
     batch_shape = shape[:axes] or (1,)
@@ -72,13 +72,20 @@ def forms_of(
     return forms
 
 
-def batch_axes(t_shape: Shape, shape: Shape, model_shape: Shape | None) -> int:
+def batch_axes(t_shape: Shape, shape: Shape, model_shape: Shape, options: Options | None) -> int:
     """How many leading axes count samples: those that t has, but for any trailing ones of 1."""
-    has_channels = model_shape is not None
-    for axes in range(min(len(t_shape), len(shape) - has_channels), 0, -1):
-        matches = t_shape[:axes] == shape[:axes] and math.prod(t_shape[axes:]) == 1
-        if matches and (axes == 1 or model_shape is None or model_shape[:axes] == shape[:axes]):
-            return axes
+    has_channels = options is not None
+    fitting = [
+        axes
+        for axes in range(1, min(len(t_shape), len(shape) - has_channels) + 1)
+        if t_shape[:axes] == shape[:axes] and math.prod(t_shape[axes:]) == 1
+        if axes == 1 or model_shape[:axes] == shape[:axes]
+    ]
+    if fitting:
+        # With t of [B, 1, 1, 1], x of [B, 1, H, W] has one frame only if v lies along H.
+        most = fitting[-1]
+        v_follows = options and not options.channels_last and model_shape[most:] != shape[most:]
+        return most if most == len(t_shape) or v_follows else fitting[0]
     if math.prod(t_shape) == 1 or (has_channels and len(shape) < 2):
         return 1
     outputs = f" and model_output {model_shape}" if has_channels else ""

@@ -33,6 +33,21 @@ def test_each_frame_is_a_sample(channels_last, t):
         assert result.shape[:2] == (3, 6)
 
 
+@pytest.mark.parametrize(
+    ("t_shape", "model_shape", "options", "expected"),
+    [
+        ((3, 1, 1, 1), (3, 1, 2, 4), {"variance": "fixed_small"}, (3,)),
+        ((3, 1, 1, 1), (3, 1, 2, 8), {"channels_last": True}, (3,)),
+        ((3, 1, 1, 1), (3, 2, 2, 4), {}, (3,)),
+        ((3, 1, 1, 1), (3, 1, 4, 4), {}, (3, 1)),
+        ((3, 1), (3, 1, 2, 8), {"channels_last": True}, (3, 1)),
+    ],
+)
+def test_one_channel_is_not_taken_for_one_frame(t_shape, model_shape, options, expected):
+    x0, output, t = X0[:, :1], lipv.normal(model_shape, 4), T[:, 1].reshape(t_shape)
+    assert SCHEDULE.loss(output, x0, x0, t, data="pixels", **options).loss.shape == expected
+
+
 def test_timesteps_of_another_shape_are_refused():
     for t in (T.T, T.ravel(), T[:1], T[0]):
         with pytest.raises(lipv.Error, match="t has shape"):
@@ -65,11 +80,21 @@ def test_a_mask_weights_the_means_and_a_hidden_sample_gives_0():
 
 @pytest.mark.parametrize(
     ("mask", "words"),
-    [(T > 0, "does not broadcast"), (-1, "at least 0"), (numpy.nan, "at least 0")],
+    [
+        (T > 0, "does not broadcast"),
+        (-1, "at least 0"),
+        ([1, 1, -1e-3, 1], "holds -0.001"),
+        ([1, -1, 0, 0], "holds -1"),
+        (numpy.nan, "at least 0"),
+        ([1, 1, numpy.inf, 1], "finite"),
+    ],
 )
-def test_unusable_masks_are_refused(mask, words):
-    with pytest.raises(lipv.Error, match=words):
-        SCHEDULE.loss(OUTPUT, X0, NOISE, T, data="continuous", mask=mask)
+@pytest.mark.parametrize("options", [{}, {"objective": "vlb"}, {"vb_weight": 0}])
+def test_unusable_masks_are_refused(mask, words, options):
+    with pytest.raises(lipv.Error, match=words) as refusal:
+        SCHEDULE.loss(OUTPUT, X0, NOISE, T, data="continuous", mask=mask, **options)
+    # The traceback shows the refusal alone.
+    assert refusal.value.__context__ is None
 
 
 def test_pixels_that_are_not_scaled_are_refused():
