@@ -12,10 +12,6 @@ from ._memory import Array, Memory, Shape
 from ._options import Options
 from ._shapes import Forms, forms_of
 
-# The library sums in memory order. From this many elements up, and below f64, it has the spare
-# digits that make the order not show.
-_SMALLEST_SUM_IN_ANY_ORDER = 64
-
 
 class Plan:
     """It never changes, so calls on any thread may share it."""
@@ -36,7 +32,7 @@ class Plan:
         if channels_inmost is None:
             channels_inmost = memory.has_channels_inmost(arrays[call.leader])
         forms = wanted = row_major.with_channels_inmost(True) if channels_inmost else row_major
-        if channels_inmost and not _works_in_any_order(call, options, forms, sample_size):
+        if channels_inmost and not _works_in_any_order(call, options, forms):
             forms = row_major
 
         batch = _abi.lipv_batch()
@@ -75,12 +71,12 @@ class Plan:
         ]
 
 
-def _works_in_any_order(call: Call, options: Options | None, forms: Forms, size: int) -> bool:
+def _works_in_any_order(call: Call, options: Options | None, forms: Forms) -> bool:
     """Whether C can take the channels inmost, and give the values of the row-major call."""
     if len(forms.per_sample.shape) > 1 or (options and options.channels_last):
         return False
-    has_means = bool(MEANS.intersection(call.outputs))
-    return not has_means or (forms.samples.code != F64 and size >= _SMALLEST_SUM_IN_ANY_ORDER)
+    # The library sums in memory order. Below f64 it has spare digits, and the order does not show.
+    return forms.samples.code != F64 or MEANS.isdisjoint(call.outputs)
 
 
 def _struct(options: Options, forms: Forms) -> Structure:
