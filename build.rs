@@ -47,8 +47,10 @@ fn main() {
     println!("cargo::rustc-env=LIPV_HOST={}", env::var("HOST").unwrap());
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         // The SONAME ends in the last version that broke old programs.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,liblipv.so.0.2");
-        // Idle pool threads run this library's code, so dlclose must not unmap it.
+        // Cargo would pass a `cdylib` argument on to the libraries of crates that depend on this one.
+        println!("cargo::rustc-link-arg=-Wl,-soname,liblipv.so.0.2");
+        // Idle pool threads run this library's code, so dlclose must not unmap it, nor any
+        // library that contains it.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     }
 }

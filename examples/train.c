@@ -72,18 +72,44 @@ static void train(const lipv_schedule *schedule, int iterations) {
     }
 }
 
+// Measures the error of the predicted x0 at a few dozen timesteps, most of them low, where it
+// changes fastest. The result has a fitted variance, and can choose its own steps.
+static lipv_schedule *fit(const lipv_schedule *schedule) {
+    enum { POINTS = 32, ROUNDS = 16 };
+    int64_t timesteps[POINTS];
+    double errors[POINTS] = {0};
+    float guess[BATCH][2];
+    lipv_step_args args;
+    check(lipv_step_init(&args, sizeof args));
+    args.model_output = predicted, args.model_output_size = 2 * BATCH, args.v = v, args.clip = 1;
+    args.x = x, args.x0 = guess;
+    for (int i = 0; i < POINTS; i++) {
+        timesteps[i] = i * i * (T - 1) / ((POINTS - 1) * (POINTS - 1));
+        for (int n = 0; n < BATCH; n++) t[n] = timesteps[i];
+        for (int round = 0; round < ROUNDS; round++) {
+            predict_on_fresh_data(schedule);
+            check(lipv_step(schedule, &batch, t, BATCH, &args));
+            for (int n = 0; n < BATCH; n++)
+                for (int d = 0; d < 2; d++) errors[i] += pow(guess[n][d] - x0[n][d], 2) / (2 * BATCH * ROUNDS);
+        }
+    }
+    lipv_schedule *fitted;
+    check(lipv_schedule_fit(schedule, timesteps, errors, POINTS, &fitted));
+    return fitted;
+}
+
 // The variational bound under each kind of variance: the prior term plus a term for each step.
-static void measure(const lipv_schedule *training, int steps) {
+static void measure(const lipv_schedule *training, int steps, int32_t spacing) {
     lipv_schedule *schedule;
     int64_t timesteps[T];
     float terms[BATCH];
-    double bits[3] = {0};
-    check(lipv_schedule_respace_n(training, steps, LIPV_SPACING_OPENAI, 0, &schedule));
+    double bits[4] = {0};
+    check(lipv_schedule_respace_n(training, steps, spacing, 0, &schedule));
     check(lipv_schedule_timesteps(schedule, timesteps, T));
     for (int i = 0; i < T; i++) {
         for (int n = 0; n < BATCH; n++) t[n] = timesteps[i % steps];
         predict_on_fresh_data(schedule);
-        for (int kind = 0; kind < 3; kind++) {
+        for (int kind = 0; kind < 4; kind++) {
             lipv_loss_args args = loss_args();
             args.variance = kind, args.clip = 1, args.vb = terms;
             if (kind != LIPV_VARIANCE_LEARNED_RANGE) args.v = NULL;
@@ -93,8 +119,9 @@ static void measure(const lipv_schedule *training, int steps) {
     }
     check(lipv_prior_bpd(schedule, &batch, x0, terms));
     double prior = mean(terms, BATCH);
-    printf("%4d steps: learned %.2f, fixed small %.2f, fixed large %.2f bits/dim\n", steps,
-           prior + bits[0], prior + bits[1], prior + bits[2]);
+    printf("%4d %s steps: learned %.2f, fixed small %.2f, fixed large %.2f, fitted %.2f bits/dim\n", steps,
+           spacing == LIPV_SPACING_FITTED ? "chosen" : "even", prior + bits[0], prior + bits[1], prior + bits[2],
+           prior + bits[3]);
     lipv_schedule_free(schedule);
 }
 
@@ -132,9 +159,13 @@ int main(int argc, char **argv) {
     check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, BATCH, 2));
     initialise();
     train(schedule, argc > 1 ? atoi(argv[1]) : 10000);
-    measure(schedule, 25);
-    measure(schedule, 100);
-    measure(schedule, 1000);
+    lipv_schedule *fitted = fit(schedule);
+    measure(fitted, 25, LIPV_SPACING_OPENAI);
+    measure(fitted, 25, LIPV_SPACING_FITTED);
+    measure(fitted, 100, LIPV_SPACING_OPENAI);
+    measure(fitted, 100, LIPV_SPACING_FITTED);
+    measure(fitted, 1000, LIPV_SPACING_OPENAI);
+    lipv_schedule_free(fitted);
 
     int batches = file ? 8 : 1;
     double near = 0;

@@ -38,6 +38,7 @@ module lipv
   integer(c_int32_t), parameter :: LIPV_SPACING_LEADING = 2
   integer(c_int32_t), parameter :: LIPV_SPACING_TRAILING = 3
   integer(c_int32_t), parameter :: LIPV_SPACING_LINSPACE = 4
+  integer(c_int32_t), parameter :: LIPV_SPACING_FITTED = 5
 
   integer(c_int32_t), parameter :: LIPV_F32 = 1
   integer(c_int32_t), parameter :: LIPV_F64 = 2
@@ -58,6 +59,7 @@ module lipv
   integer(c_int32_t), parameter :: LIPV_VARIANCE_LEARNED_RANGE = 0
   integer(c_int32_t), parameter :: LIPV_VARIANCE_FIXED_SMALL = 1
   integer(c_int32_t), parameter :: LIPV_VARIANCE_FIXED_LARGE = 2
+  integer(c_int32_t), parameter :: LIPV_VARIANCE_FITTED = 3
 
   integer(c_int32_t), parameter :: LIPV_OBJECTIVE_HYBRID = 0
   integer(c_int32_t), parameter :: LIPV_OBJECTIVE_VLB = 1
@@ -226,6 +228,16 @@ module lipv
       integer(c_int32_t) :: lipv_schedule_keep
       type(c_ptr), value :: schedule
       integer(c_int64_t), intent(in) :: timesteps(*)
+      integer(c_size_t), value :: n
+      type(c_ptr), intent(inout) :: out
+    end function
+
+    function lipv_schedule_fit(schedule, timesteps, errors, n, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_fit
+      type(c_ptr), value :: schedule
+      integer(c_int64_t), intent(in) :: timesteps(*)
+      real(c_double), intent(in) :: errors(*)
       integer(c_size_t), value :: n
       type(c_ptr), intent(inout) :: out
     end function

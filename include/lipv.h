@@ -137,6 +137,11 @@
 // spacing: round(i * (T - 1) / (n - 1)).
 #define LIPV_SPACING_LINSPACE 4
 
+// spacing: the steps that give the least bound with the fitted variance. It needs lipv_schedule_fit.
+// Both ends are kept, or the highest alone if n is 1. With w = T - n + 1, n * w may be up to 1e7 and
+// n * w * w up to 2e10, which takes a few seconds.
+#define LIPV_SPACING_FITTED 5
+
 // dtype: float.
 #define LIPV_F32 1
 
@@ -182,6 +187,10 @@
 
 // variance: beta. The network's output has no v channels.
 #define LIPV_VARIANCE_FIXED_LARGE 2
+
+// variance: beta_tilde + mean_x0^2 * error(t), which gives the least bound. It needs
+// lipv_schedule_fit. The network's output has no v channels.
+#define LIPV_VARIANCE_FITTED 3
 
 // objective: mse + vb_weight * vb, with the gradient of vb reaching v only.
 #define LIPV_OBJECTIVE_HYBRID 0
@@ -487,6 +496,20 @@ lipv_status lipv_schedule_keep(const lipv_schedule *schedule,
                                const int64_t *timesteps,
                                size_t n,
                                lipv_schedule **out);
+
+// The same chain, which also knows a network's errors, for LIPV_VARIANCE_FITTED and
+// LIPV_SPACING_FITTED. It suits a network that has no v channels.
+//
+// errors[i] is the mean squared error of the predicted x0 at timesteps[i], with the clipping that
+// will be used. Each must be positive, and at most 1e100. The n timesteps may be any training steps,
+// in any order, but must differ. A few dozen are enough: the error's logarithm is interpolated
+// between them, and held beyond them. Respacing keeps the errors. Zero terminal SNR changes the
+// noise levels, and so drops them.
+lipv_status lipv_schedule_fit(const lipv_schedule *schedule,
+                              const int64_t *timesteps,
+                              const double *errors,
+                              size_t n,
+                              lipv_schedule **out);
 
 // Frees a schedule, and does nothing with NULL. No call may still be using it, and no CUDA graph
 // that was captured with it may run again. It waits for queued CUDA work that needs it.

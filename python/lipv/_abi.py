@@ -14,9 +14,9 @@ F32, F64, F16, BF16 = 1, 2, 3, 4
 DEVICE_CUDA = 1
 CHANNELS_LAST, CHANNELS_LAST_IN_MEMORY = 1, 2
 LARGEST_PIXEL = 2.0
-SPACING = {"openai": 0, "ddim": 1, "leading": 2, "trailing": 3, "linspace": 4}
+SPACING = {"openai": 0, "ddim": 1, "leading": 2, "trailing": 3, "linspace": 4, "fitted": 5}
 PREDICTION = {"epsilon": 0, "sample": 1, "v_prediction": 2}
-VARIANCE = {"learned_range": 0, "fixed_small": 1, "fixed_large": 2}
+VARIANCE = {"learned_range": 0, "fixed_small": 1, "fixed_large": 2, "fitted": 3}
 OBJECTIVE = {"hybrid": 0, "vlb": 1}
 DATA = {"pixels": 1, "continuous": 2, "unchecked_pixels": 3}
 
@@ -95,6 +95,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "schedule_respace": [pointer, c_char_p, pointer],
     "schedule_respace_n": [pointer, c_size_t, c_int32, c_int64, pointer],
     "schedule_keep": [pointer, pointer, c_size_t, pointer],
+    "schedule_fit": [pointer, pointer, pointer, c_size_t, pointer],
     "schedule_timesteps": [pointer, pointer, c_size_t],
     "schedule_at": [pointer, c_int64, pointer],
     "schedule_free schedule_length": [pointer],

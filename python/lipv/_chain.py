@@ -81,8 +81,19 @@ class Chain:
     def respaced(self, function: str, *arguments: object) -> "Chain":
         """Each respacing chooses among all the training steps, so only the last is recorded."""
         handle = _create(function, self.handle, *arguments)
-        parts = [part for part in self.recipe.split(";") if not part.startswith("keep ")]
-        return Chain(handle, ";".join([*parts, f"keep {_encode(_timesteps(handle), '<u4')}"]))
+        return Chain(handle, self._replacing("keep", _encode(_timesteps(handle), "<u4")))
+
+    def fit(self, timesteps: Array, errors: Array) -> "Chain":
+        if len(timesteps) != len(errors):
+            raise Error(f"there are {len(timesteps)} timesteps, but {len(errors)} errors")
+        arrays = timesteps.astype(numpy.int64).tobytes(), errors.astype(numpy.float64).tobytes()
+        handle = _create("fit", self.handle, *arrays, len(errors))
+        texts = _encode(timesteps, "<u4"), _encode(errors, "<f8")
+        return Chain(handle, self._replacing("fit", *texts))
+
+    def _replacing(self, kind: str, *arguments: str) -> str:
+        parts = [part for part in self.recipe.split(";") if not part.startswith(f"{kind} ")]
+        return ";".join([*parts, " ".join((kind, *arguments))])
 
     def timesteps(self) -> NDArray[numpy.int64]:
         return _timesteps(self.handle)
@@ -125,6 +136,8 @@ def from_recipe(recipe: str) -> Chain:
                 chain = earlier.with_zero_terminal_snr()
             case ["keep", timesteps], Chain() as earlier:
                 chain = earlier.keep(_decode(timesteps, "<u4"))
+            case ["fit", timesteps, errors], Chain() as earlier:
+                chain = earlier.fit(_decode(timesteps, "<u4"), _decode(errors, "<f8"))
             case _:
                 raise Error(f"this version of lipv cannot make a schedule from {part[:40]!r}")
     assert chain is not None

@@ -94,7 +94,7 @@ class Schedule:
 
         `steps` is a count, or OpenAI's notation: "ddim25", or a count for each section as in
         "10,15,20" or [10, 15, 20]. A single count may take a `spacing` of "ddim", "leading" (with
-        an `offset`), "trailing" or "linspace".
+        an `offset`), "trailing", "linspace" or, after `fit`, "fitted".
         """
         return self._of(_spacing.respace(self._chain, steps, spacing, offset))
 
@@ -103,6 +103,16 @@ class Schedule:
         """A chain of these training timesteps, in any order."""
         listed = sorted(timesteps) if isinstance(timesteps, set | frozenset) else timesteps
         return self._of(self._chain.keep(whole_numbers("timesteps", vector("timesteps", listed))))
+
+    @uncompiled
+    def fit(self: Self, timesteps: Array, errors: Array) -> Self:
+        """The same chain, which also has the "fitted" variance and spacing for a network with no v.
+
+        `errors` are the mean squared errors of its predicted x0 at some training `timesteps`, in
+        any order. A few dozen are enough. Respacing keeps them.
+        """
+        timesteps = whole_numbers("timesteps", vector("timesteps", timesteps))
+        return self._of(self._chain.fit(timesteps, vector("errors", errors)))
 
     def __len__(self) -> int:
         return self._chain.length

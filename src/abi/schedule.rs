@@ -47,13 +47,13 @@ unsafe fn create(out: *mut *mut lipv_schedule, make: impl Fn() -> Result<Schedul
 unsafe fn respace(
     schedule: *const lipv_schedule,
     out: *mut *mut lipv_schedule,
-    timesteps: impl Fn(usize) -> Result<Vec<u32>>,
+    timesteps: impl Fn(&Schedule, usize) -> Result<Vec<u32>>,
 ) -> lipv_status {
     // SAFETY: the caller's pointers.
     unsafe {
         create(out, || {
             let schedule = &handle(schedule)?.schedule;
-            schedule.keeping(timesteps(schedule.training_steps())?)
+            schedule.keeping(timesteps(schedule, schedule.training_steps())?)
         })
     }
 }
@@ -159,7 +159,7 @@ pub unsafe extern "C" fn lipv_schedule_respace(
 ) -> lipv_status {
     // SAFETY: the caller's pointers, of which `spacing` is a C string.
     unsafe {
-        respace(schedule, out, |total| {
+        respace(schedule, out, |_, total| {
             Extent::of("spacing", spacing, 1).check()?;
             match CStr::from_ptr(spacing).to_str() {
                 Ok(text) => spacing::by_text(total, text),
@@ -180,13 +180,17 @@ pub unsafe extern "C" fn lipv_schedule_respace_n(
 ) -> lipv_status {
     // SAFETY: the caller's pointers.
     unsafe {
-        respace(schedule, out, |total| {
+        respace(schedule, out, |schedule, total| {
             let spacing = match spacing {
                 LIPV_SPACING_OPENAI => Spacing::OpenAi,
                 LIPV_SPACING_DDIM => Spacing::Ddim,
                 LIPV_SPACING_LEADING => Spacing::Leading,
                 LIPV_SPACING_TRAILING => Spacing::Trailing,
                 LIPV_SPACING_LINSPACE => Spacing::Linspace,
+                LIPV_SPACING_FITTED => {
+                    spacing::check_count(total, n, false, offset)?;
+                    return schedule.best_timesteps(n);
+                }
                 other => return Err(unknown("spacing", other, "LIPV_SPACING_")),
             };
             spacing::by_count(total, n, spacing, offset)
@@ -204,8 +208,33 @@ pub unsafe extern "C" fn lipv_schedule_keep(
 ) -> lipv_status {
     // SAFETY: the caller's pointers.
     unsafe {
-        respace(schedule, out, |total| {
+        respace(schedule, out, |_, total| {
             spacing::by_list(total, one_per_step("timesteps", timesteps, n)?)
+        })
+    }
+}
+
+/// The same chain, which also knows a network's errors, for LIPV_VARIANCE_FITTED and
+/// LIPV_SPACING_FITTED. It suits a network that has no v channels.
+///
+/// errors[i] is the mean squared error of the predicted x0 at timesteps[i], with the clipping that
+/// will be used. Each must be positive, and at most 1e100. The n timesteps may be any training steps,
+/// in any order, but must differ. A few dozen are enough: the error's logarithm is interpolated
+/// between them, and held beyond them. Respacing keeps the errors. Zero terminal SNR changes the
+/// noise levels, and so drops them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lipv_schedule_fit(
+    schedule: *const lipv_schedule,
+    timesteps: *const i64,
+    errors: *const c_double,
+    n: size_t,
+    out: *mut *mut lipv_schedule,
+) -> lipv_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        create(out, || {
+            let timesteps = one_per_step("timesteps", timesteps, n)?;
+            handle(schedule)?.schedule.fitting(timesteps, one_per_step("errors", errors, n)?)
         })
     }
 }
@@ -292,7 +321,7 @@ pub unsafe extern "C" fn lipv_schedule_at(
         let struct_size = out.cast::<size_t>().read();
         check_size::<lipv_coefficients>(struct_size)?;
         let position = schedule.find("t", t)?;
-        let (link, step) = (schedule.links[position], schedule.doubles[position]);
+        let (link, step) = (schedule.links[position], schedule.table.doubles[position]);
         out.write(lipv_coefficients {
             struct_size,
             beta: link.own.lost,

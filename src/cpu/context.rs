@@ -130,7 +130,7 @@ impl<'a, F: Float> Context<'a, F> {
             times,
             settings: job.settings().map(F::round_from),
             positions: job.steps().as_ref().map_or(&[0], |steps| &steps.schedule.positions),
-            table: job.steps().as_ref().map_or(F::BLANK_TABLE, |steps| F::table(steps.schedule)),
+            table: job.steps().as_ref().map_or(F::BLANK_TABLE, |steps| F::table(steps.table)),
             walk,
             kernel,
             form,

@@ -3,7 +3,7 @@
 use super::memory::VECTOR;
 use crate::job::Dtype;
 use crate::math::coefficients::Coefficients;
-use crate::schedule::Schedule;
+use crate::schedule::Table;
 use fearless_simd::{SimdFloatElement, f32x16, f64x8, prelude::*, u8x64};
 
 pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
@@ -16,7 +16,7 @@ pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
     fn truncate_bits(value: u64) -> Self::Bits;
     /// An integer that sorts as a non-negative float does.
     fn sort_key(&self) -> Self::Bits;
-    fn table(schedule: &Schedule) -> &[Coefficients<Self>];
+    fn table(table: &Table) -> &[Coefficients<Self>];
     /// Eight doubles with the same sum.
     fn as_doubles<S: Simd>(vector: Self::Vector<S>) -> f64x8<S>;
 }
@@ -41,8 +41,8 @@ macro_rules! float {
                 self.to_bits()
             }
             #[inline(always)]
-            fn table(schedule: &Schedule) -> &[Coefficients<Self>] {
-                &schedule.$table
+            fn table(table: &Table) -> &[Coefficients<Self>] {
+                &table.$table
             }
             #[inline(always)]
             fn as_doubles<S: Simd>($value: Self::Vector<S>) -> f64x8<S> {

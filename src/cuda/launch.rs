@@ -161,10 +161,10 @@ impl Queue<'_> {
         };
         let (Some(steps), Some(tables)) = (job.steps(), self.tables) else { return Ok(arguments) };
         if let Some(HostTimes::Shared(t)) = self.times {
-            let step = steps.schedule.doubles[steps.schedule.position(t) as usize];
+            let step = steps.table.doubles[steps.schedule.position(t) as usize];
             return Ok(Arguments { shared_t: t as u32, shared_step: step.map(bits), ..arguments });
         }
-        let uploaded = tables.get(self.context, steps.schedule)?;
+        let uploaded = tables.get(self.context, steps)?;
         arguments.table = if variant.double { uploaded.doubles } else { uploaded.singles };
         arguments.positions = uploaded.positions;
         arguments.training_steps = steps.schedule.training_steps();

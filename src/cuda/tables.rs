@@ -5,12 +5,12 @@ use super::cache::Cache;
 use super::context::Context;
 use super::driver::*;
 use crate::error::{Result, make_room};
-use crate::schedule::Schedule;
+use crate::job::Steps;
 use std::sync::{Mutex, PoisonError};
 
 pub struct Tables {
-    /// By context.
-    uploads: Cache<u64, Uploaded>,
+    /// By context, and by the address of one of the schedule's tables.
+    uploads: Cache<(u64, usize), Uploaded>,
     uses: Mutex<Vec<LastUse>>,
 }
 
@@ -38,9 +38,9 @@ impl Default for Tables {
 }
 
 impl Tables {
-    pub fn get(&self, context: &Context, schedule: &Schedule) -> Result<Uploaded> {
-        let driver = context.driver;
-        self.uploads.get(context.id, || driver.beside_captures(|| upload(driver, schedule)))
+    pub fn get(&self, context: &Context, steps: &Steps) -> Result<Uploaded> {
+        let (driver, table) = (context.driver, std::ptr::from_ref(steps.table).addr());
+        self.uploads.get((context.id, table), || driver.beside_captures(|| upload(driver, steps)))
     }
 
     /// Notes that all that `stream` has queued may need the tables.
@@ -77,10 +77,10 @@ impl Tables {
 }
 
 /// Copies on a stream of its own, so that it waits for none of the caller's work.
-fn upload(driver: &Driver, schedule: &Schedule) -> Result<Uploaded> {
+fn upload(driver: &Driver, Steps { schedule, table, .. }: &Steps) -> Result<Uploaded> {
     let parts = [
-        (schedule.doubles.as_ptr().cast(), size_of_val(&schedule.doubles[..])),
-        (schedule.singles.as_ptr().cast(), size_of_val(&schedule.singles[..])),
+        (table.doubles.as_ptr().cast(), size_of_val(&table.doubles[..])),
+        (table.singles.as_ptr().cast(), size_of_val(&table.singles[..])),
         (schedule.positions.as_ptr().cast(), size_of_val(&schedule.positions[..])),
     ];
     let (mut doubles, mut stream) = (0, 0);
@@ -105,7 +105,7 @@ fn upload(driver: &Driver, schedule: &Schedule) -> Result<Uploaded> {
 impl Drop for Tables {
     fn drop(&mut self) {
         let uses = self.uses.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let mut free = |&(context_id, uploaded): &(u64, Uploaded)| {
+        let mut free = |&((context_id, _), uploaded): &((u64, usize), Uploaded)| {
             let driver = Driver::get()?;
             let [context, id] =
                 driver.describe(uploaded.doubles, [ATTRIBUTE_CONTEXT, ATTRIBUTE_BUFFER_ID])?;

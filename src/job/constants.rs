@@ -19,6 +19,10 @@ pub const LIPV_SPACING_LEADING: i32 = 2;
 pub const LIPV_SPACING_TRAILING: i32 = 3;
 /// spacing: round(i * (T - 1) / (n - 1)).
 pub const LIPV_SPACING_LINSPACE: i32 = 4;
+/// spacing: the steps that give the least bound with the fitted variance. It needs lipv_schedule_fit.
+/// Both ends are kept, or the highest alone if n is 1. With w = T - n + 1, n * w may be up to 1e7 and
+/// n * w * w up to 2e10, which takes a few seconds.
+pub const LIPV_SPACING_FITTED: i32 = 5;
 
 /// dtype: float.
 pub const LIPV_F32: i32 = 1;
@@ -55,6 +59,9 @@ pub const LIPV_VARIANCE_LEARNED_RANGE: i32 = 0;
 pub const LIPV_VARIANCE_FIXED_SMALL: i32 = 1;
 /// variance: beta. The network's output has no v channels.
 pub const LIPV_VARIANCE_FIXED_LARGE: i32 = 2;
+/// variance: beta_tilde + mean_x0^2 * error(t), which gives the least bound. It needs
+/// lipv_schedule_fit. The network's output has no v channels.
+pub const LIPV_VARIANCE_FITTED: i32 = 3;
 
 /// objective: mse + vb_weight * vb, with the gradient of vb reaching v only.
 pub const LIPV_OBJECTIVE_HYBRID: i32 = 0;

@@ -20,9 +20,12 @@ impl Job<'_> {
         self.choices.variance = match variance {
             LIPV_VARIANCE_LEARNED_RANGE => VarianceKind::LearnedRange,
             LIPV_VARIANCE_FIXED_SMALL => VarianceKind::FixedSmall,
-            LIPV_VARIANCE_FIXED_LARGE => VarianceKind::FixedLarge,
+            LIPV_VARIANCE_FIXED_LARGE | LIPV_VARIANCE_FITTED => VarianceKind::FixedLarge,
             other => return Err(unknown("variance", other, "LIPV_VARIANCE_")),
         };
+        if let (Some(steps), LIPV_VARIANCE_FITTED) = (&mut self.steps, variance) {
+            steps.table = steps.schedule.fitted_table()?;
+        }
         // Epsilon prediction divides by the signal, which the highest timesteps may lack.
         let double = self.is_double();
         if let (Some(steps), Prediction::Epsilon) = (&mut self.steps, self.choices.prediction) {
@@ -116,8 +119,8 @@ fn explain_size(size: usize, elements: usize, paired: bool) -> Result {
     );
     let remedy = match size {
         _ if size == elements => {
-            ". It has no v channels, so set variance to LIPV_VARIANCE_FIXED_SMALL or \
-             LIPV_VARIANCE_FIXED_LARGE"
+            ". It has no v channels, so set variance to LIPV_VARIANCE_FIXED_SMALL, \
+             LIPV_VARIANCE_FIXED_LARGE or LIPV_VARIANCE_FITTED"
         }
         _ if size == 2 * elements => {
             ". It has v channels, which neither a fixed variance nor a separate v goes with"

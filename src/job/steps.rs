@@ -2,11 +2,13 @@
 
 use super::{Extent, lipv_batch};
 use crate::error::{Result, require};
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Table};
 
 #[derive(Clone, Copy)]
 pub struct Steps<'a> {
     pub schedule: &'a Schedule,
+    /// The schedule's own, or its fitted one.
+    pub table: &'a Table,
     /// The caller's timesteps, one or one for each sample. With none, all are at the highest.
     pub times: Extent,
     /// Positions from here on have too little signal for the job.
@@ -51,7 +53,7 @@ impl<'a> Steps<'a> {
     #[inline(always)]
     pub fn highest(schedule: &'a Schedule) -> Self {
         let times = Extent::of::<i64>("t", std::ptr::null(), 0);
-        Self { schedule, times, usable: schedule.timesteps.len() }
+        Self { schedule, table: &schedule.table, times, usable: schedule.timesteps.len() }
     }
 
     /// Refuses the first t that the job cannot use.

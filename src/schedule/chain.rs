@@ -13,9 +13,13 @@ pub struct Decay {
 }
 
 impl Decay {
-    const NONE: Self = Self { kept: 1.0, lost: 0.0 };
+    pub const NONE: Self = Self { kept: 1.0, lost: 0.0 };
 
-    fn then(self, next: Self) -> Self {
+    pub fn of(beta: f64) -> Self {
+        Self { kept: 1.0 - beta, lost: beta }
+    }
+
+    pub fn then(self, next: Self) -> Self {
         let (kept, lost) = (self.kept * next.kept, self.lost + self.kept * next.lost);
         // The smaller part is the accurate one.
         if lost < 0.5 { Self { kept: 1.0 - lost, lost } } else { Self { kept, lost: 1.0 - kept } }
@@ -35,7 +39,7 @@ pub fn links(betas: &[f64], timesteps: &[u32]) -> Result<Vec<Link>> {
     let mut links = reserve(timesteps.len())?;
     let (mut before, mut start) = (Decay::NONE, 0);
     for &t in timesteps {
-        let steps = betas[start..=t as usize].iter().map(|&lost| Decay { kept: 1.0 - lost, lost });
+        let steps = betas[start..=t as usize].iter().map(|&beta| Decay::of(beta));
         let link = Link { before, own: steps.fold(Decay::NONE, Decay::then) };
         links.push(link);
         (before, start) = (link.after(), t as usize + 1);
@@ -53,21 +57,39 @@ impl Link {
         self.before.lost / self.after().lost * self.own.lost
     }
 
+    fn mean_from_x0(&self) -> f64 {
+        self.own.lost / self.after().lost * self.before.kept.sqrt()
+    }
+
     /// At the lowest timestep beta_tilde is 0, and the next step's stands in for it, or beta if
     /// there is no next step.
     pub fn coefficients(&self, next: Option<&Self>) -> Coefficients<f64> {
-        let (before, own, after) = (self.before, self.own, self.after());
-        let is_lowest = before.lost == 0.0;
-        // beta_tilde / beta = share / (share + rest)
-        let (share, rest) = match (is_lowest, next) {
+        let (before, own) = (self.before, self.own);
+        let (share, rest) = match (before.lost == 0.0, next) {
             (false, _) => (before.lost, before.kept * own.lost),
             (true, Some(next)) => (next.own.lost, next.own.kept * own.lost),
             (true, None) => (1.0, 0.0),
         };
+        self.with_variances(own.lost, share, rest)
+    }
+
+    /// The same step, with the variance that suits this error of the predicted x0 in place of beta.
+    /// At the lowest timestep that variance is the error itself, whatever v is.
+    pub fn fitted(&self, error: f64) -> Coefficients<f64> {
+        let doubt = self.mean_from_x0().powi(2) * error;
+        match self.beta_tilde() {
+            0.0 => self.with_variances(doubt, 1.0, 0.0),
+            beta_tilde => self.with_variances(beta_tilde + doubt, beta_tilde, doubt),
+        }
+    }
+
+    /// The variance is `top` at v = 1, and `top * share / (share + rest)` at v = -1.
+    fn with_variances(&self, top: f64, share: f64, rest: f64) -> Coefficients<f64> {
+        let (before, own, after) = (self.before, self.own, self.after());
         let whole = ExactSum::new(share.max(rest), share.min(rest));
         let Curve { half_gap, middle, mantissa, exponent } =
-            Curve::new(own.lost, ExactSum::new(share, 0.0), whole);
-        let mean_from_x0 = own.lost / after.lost * before.kept.sqrt();
+            Curve::new(top, ExactSum::new(share, 0.0), whole);
+        let mean_from_x0 = self.mean_from_x0();
         let log_lost = if after.kept < 0.5 { (-after.kept).ln_1p() } else { after.lost.ln() };
         Coefficients {
             signal: after.kept.sqrt(),
@@ -75,14 +97,14 @@ impl Link {
             inverse_signal: after.kept.sqrt().recip(),
             mean_from_x0,
             mean_from_x: before.lost / after.lost * own.kept.sqrt(),
-            is_lowest: f64::from(is_lowest),
+            is_lowest: f64::from(before.lost == 0.0),
             half_gap,
             root_middle: middle.sqrt(),
-            error_scale: mean_from_x0 / own.lost.sqrt() * half_gap.exp(),
+            error_scale: mean_from_x0 / top.sqrt() * half_gap.exp(),
             middle,
             mantissa,
             exponent,
-            log_middle: own.lost.ln() - half_gap,
+            log_middle: top.ln() - half_gap,
             prior_offset: -log_lost - after.kept,
         }
     }

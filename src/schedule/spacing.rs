@@ -14,17 +14,22 @@ pub enum Spacing {
     Linspace,
 }
 
-pub fn by_count(total: usize, count: usize, spacing: Spacing, offset: i64) -> Result<Vec<u32>> {
+pub fn check_count(total: usize, count: usize, takes_offset: bool, offset: i64) -> Result {
     require!(
         (1..=total).contains(&count),
         LIPV_ERROR_SPACING,
         "cannot keep {count} steps: the count must be from 1 to {total}"
     );
     require!(
-        offset == 0 || spacing == Spacing::Leading,
+        offset == 0 || takes_offset,
         LIPV_ERROR_CONFLICT,
         "offset is {offset}, but only the leading spacing takes one"
     );
+    Ok(())
+}
+
+pub fn by_count(total: usize, count: usize, spacing: Spacing, offset: i64) -> Result<Vec<u32>> {
+    check_count(total, count, spacing == Spacing::Leading, offset)?;
     let (length, steps) = (total as f64, count as f64);
     let multiples = |stride, first| collect((0..count).map(|i| (first + i * stride) as u32));
     match spacing {

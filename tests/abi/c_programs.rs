@@ -64,9 +64,11 @@ fn a_trained_variance_beats_both_fixed_ones() {
     }
     let printed = succeed(&mut program(&TRAIN));
     let line = |start| numbers_in(printed.lines().find(|line| line.starts_with(start)).unwrap());
-    let [_, learned, small, large] = line("1000 steps")[..] else { panic!("{printed}") };
+    let [_, learned, small, large, _] = line("1000 even")[..] else { panic!("{printed}") };
     // No bound can be below the data's entropy.
     assert!(6.2 < learned && learned < small.min(large) && line("samples")[0] > 90.0, "{printed}");
+    let (even, chosen) = (line("  25 even"), line("  25 chosen"));
+    assert!(6.2 < chosen[4] && chosen[4] < even[4] && chosen[1] < even[1], "{printed}");
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 mod c_programs;
 mod cuda;
+mod fit;
 mod fuzz;
 mod loss;
 mod mask;

@@ -64,7 +64,9 @@ fn results_agree_with_the_scalar_reference() {
 fn every_type_holds_its_bound_at_the_last_cosine_step() {
     for case in (3000..3300).map(|seed| random_case(seed, usize::MAX)) {
         let schedule = Schedule::cosine(4000).into();
-        assert_near_reference(&Case { schedule, t: vec![3999], ..case });
+        // That schedule has no fit.
+        let variance = case.variance.min(LIPV_VARIANCE_FIXED_LARGE);
+        assert_near_reference(&Case { schedule, t: vec![3999], variance, ..case });
     }
 }
 

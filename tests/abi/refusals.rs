@@ -126,6 +126,7 @@ macro_rules! network_refusals {
             args.layout = 3 => LIPV_ERROR_ENUM "layout is 3";
             args.prediction = 3 => LIPV_ERROR_ENUM "prediction is 3";
             args.variance = 9 => LIPV_ERROR_ENUM "variance is 9";
+            args.variance = LIPV_VARIANCE_FITTED => LIPV_ERROR_MISSING "has no fit";
             args.model_dtype = LIPV_F64 => LIPV_ERROR_CONFLICT "model_dtype";
             batch.dtype = LIPV_F16, args.model_dtype = LIPV_BF16 => LIPV_ERROR_CONFLICT "model_dtype";
             args.v = $f.part(9), args.variance = LIPV_VARIANCE_FIXED_SMALL => LIPV_ERROR_CONFLICT "fixed";

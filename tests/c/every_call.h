@@ -46,7 +46,7 @@ static inline void release(void *buffer, size_t bytes) {
 static inline uint64_t schedule_calls(void) {
     static const double betas[] = {1e-310, 0.2, 0.3, 1}, not_a_number = __builtin_nan("");
     static const int64_t kept[] = {0, 3};
-    lipv_schedule *made[9];
+    lipv_schedule *made[11];
     REQUIRE(!LIPV(schedule_from_betas)(betas, 4, &made[0]));
     REQUIRE(!LIPV(schedule_linear)(30, 0, 0, &made[1]));
     REQUIRE(!LIPV(schedule_scaled_linear)(30, 0.00085, 0.012, &made[2]));
@@ -56,13 +56,15 @@ static inline uint64_t schedule_calls(void) {
     REQUIRE(!LIPV(schedule_respace)(made[1], "4,3", &made[6]));
     REQUIRE(!LIPV(schedule_respace_n)(made[4], 7, LIPV_SPACING_TRAILING, 0, &made[7]));
     REQUIRE(!LIPV(schedule_keep)(made[0], kept, 2, &made[8]));
+    REQUIRE(!LIPV(schedule_fit)(made[4], kept, betas + 1, 2, &made[9]));
+    REQUIRE(!LIPV(schedule_respace_n)(made[9], 7, LIPV_SPACING_FITTED, 0, &made[10]));
     REQUIRE(LIPV(schedule_linear)(30, not_a_number, 0, &made[0]) == LIPV_ERROR_RANGE);
     REQUIRE(LIPV(variance_f64)(NULL, 0, 0.1, not_a_number, 0.5, NULL) == LIPV_ERROR_RANGE);
     REQUIRE(strstr(LIPV(last_error)(), "NaN") && LIPV(version)() && LIPV(status_string)(2));
     REQUIRE(LIPV(num_threads)() > 0 && LIPV(simd_level)() > 0 && !LIPV(set_simd_level)(LIPV_SIMD_BEST));
 
     uint64_t hash = 0;
-    for (int i = 0; i < 9; i++) {
+    for (int i = 0; i < 11; i++) {
         int64_t timesteps[30];
         REQUIRE(!LIPV(schedule_timesteps)(made[i], timesteps, 30));
         for (size_t j = 0; j < LIPV(schedule_length)(made[i]); j++) {

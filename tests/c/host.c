@@ -168,11 +168,13 @@ int main(int argc, char **argv) {
     WHEN("no_memory") {
         static float x[LARGE], output[2 * LARGE] = {1};
         static const int64_t t = 5;
-        lipv_schedule *made[4] = {0};
+        lipv_schedule *made[6] = {0};
         SWEEP(LIPV(schedule_cosine)(1000, &made[0]), !made[0]);
         SWEEP(LIPV(schedule_respace)(made[0], "10,20", &made[1]), !made[1]);
         SWEEP(LIPV(schedule_keep)(made[0], &t, 1, &made[2]), !made[2]);
         SWEEP(LIPV(schedule_with_zero_terminal_snr)(made[1], &made[3]), !made[3]);
+        SWEEP(LIPV(schedule_fit)(made[1], &t, &(double){0.1}, 1, &made[4]), !made[4]);
+        SWEEP(LIPV(schedule_respace_n)(made[4], 5, LIPV_SPACING_FITTED, 0, &made[5]), !made[5]);
 
         lipv_batch batch;
         lipv_step_args step;

@@ -45,7 +45,11 @@ def test_every_output_is_read_afresh(prefix, tmp_path, optimisation):
 def test_the_module_has_every_constant_and_layout(prefix, tmp_path):
     fields = abi_list("field")
     structs = dict.fromkeys(struct for struct, *_ in fields)
-    lines = ["use lipv", "implicit none", *(f"type({name}), target :: a_{name}" for name in structs)]
+    lines = [
+        "use lipv",
+        "implicit none",
+        *(f"type({name}), target :: a_{name}" for name in structs),
+    ]
     conditions = [f"abs({name} - ({value}d0)) <= 0" for name, value in abi_list("constant")]
     conditions.append("a_lipv_coefficients%struct_size == c_sizeof(a_lipv_coefficients)")
     for struct, field, offset, size in fields:

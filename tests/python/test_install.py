@@ -60,8 +60,14 @@ def test_cmake_finds_both_targets(prefix, tmp_path):
 @pytest.mark.parametrize(("version", "found"), [("0.1", False), ("0.2", True), ("0.3", False)])
 def test_cmake_serves_no_other_abi(prefix, tmp_path, version, found):
     need("cmake")
-    lines = "cmake_minimum_required(VERSION 3.13)", "project(user C)", f"find_package(lipv {version})"
-    (tmp_path / "CMakeLists.txt").write_text("\n".join([*lines, 'message(STATUS "${lipv_FOUND}!")']))
+    lines = (
+        "cmake_minimum_required(VERSION 3.13)",
+        "project(user C)",
+        f"find_package(lipv {version})",
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        "\n".join([*lines, 'message(STATUS "${lipv_FOUND}!")'])
+    )
     printed = run("cmake", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     assert f"-- {int(found)}!" in printed
 

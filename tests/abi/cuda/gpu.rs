@@ -74,7 +74,9 @@ fn results_have_the_bits_of_the_cpu_from_many_host_threads() {
 #[ignore = "needs a GPU or the mock driver"]
 fn an_unusable_t_on_the_device_gives_nan_for_its_sample() {
     let gpu = Gpu::primary(0);
-    let schedule = std::sync::Arc::new(Schedule::linear(1000).zero_snr().respace("10"));
+    let schedule = std::sync::Arc::new(
+        Schedule::linear(1000).zero_snr().respace("10").fit(&[0], &[0.1]).unwrap(),
+    );
     let timed = |case: &Case| case.batch > 1 && ![Call::Normal, Call::Prior].contains(&case.call);
     for (index, mut case) in
         (0..60).map(|seed| random_case(seed, usize::MAX)).filter(timed).enumerate()
@@ -109,8 +111,11 @@ fn host_memory_is_refused() {
 #[ignore = "needs a GPU or the mock driver"]
 fn contexts_may_come_and_go() {
     let primary = Gpu::primary(0);
-    let case =
-        Case { schedule: Schedule::cosine(1000).into(), t: vec![5], ..random_case(2, usize::MAX) };
+    let case = Case {
+        schedule: Schedule::cosine(1000).fit(&[0], &[0.1]).unwrap().into(),
+        t: vec![5],
+        ..random_case(2, usize::MAX)
+    };
     for _ in 0..3 {
         let mut context = 0usize;
         cu!(cuCtxCreate_v2(&raw mut context, 0, 0));

@@ -81,7 +81,8 @@ fn a_first_call_that_waits_on_one_gpu_holds_up_no_call_on_another() {
 fn calls_and_freed_schedules_leave_no_memory_behind() {
     let (gpu, before) = (Gpu::primary(0), count("mock_live_allocations", &mut []));
     for mut case in (0..60).map(|seed| random_case(seed, usize::MAX)) {
-        (case.schedule, case.t) = (Schedule::cosine(20).into(), vec![5; case.batch]);
+        (case.schedule, case.t) =
+            (Schedule::cosine(20).fit(&[0], &[0.1]).unwrap().into(), vec![5; case.batch]);
         case.run(&gpu);
     }
     assert_eq!(count("mock_live_allocations", &mut []), before);

@@ -139,6 +139,13 @@ impl Schedule {
         Self::try_new(|out| unsafe { lipv_schedule_keep(self.0, kept.as_ptr(), kept.len(), out) })
     }
 
+    pub fn fit(&self, timesteps: &[i64], errors: &[f64]) -> Result<Self, i32> {
+        let (count, errors) = (timesteps.len(), errors.as_ptr());
+        Self::try_new(|out| unsafe {
+            lipv_schedule_fit(self.0, timesteps.as_ptr(), errors, count, out)
+        })
+    }
+
     pub fn timesteps(&self) -> Vec<i64> {
         let mut timesteps = vec![-1; unsafe { lipv_schedule_length(self.0) }];
         ok(unsafe { lipv_schedule_timesteps(self.0, timesteps.as_mut_ptr(), timesteps.len()) });

@@ -38,11 +38,18 @@ impl Random {
     }
 }
 
+/// The schedules of random cases are fitted to this.
+pub fn error_of_the_fit(t: i64) -> f64 {
+    1e-4 * (t as f64 / 120.0).exp()
+}
+
 static SCHEDULES: LazyLock<[Arc<Schedule>; 6]> = LazyLock::new(|| {
     let (linear, cosine) = (Schedule::linear(1000), Schedule::cosine(1000));
     let respaced = [linear.respace("10"), cosine.respace("100"), linear.keep(&[7]).unwrap()];
     let [ten, hundred, one] = respaced;
-    [linear.zero_snr().respace("20"), ten, hundred, one, linear, cosine].map(Arc::new)
+    let errors = [0, 999].map(error_of_the_fit);
+    let chains = [linear.zero_snr().respace("20"), ten, hundred, one, linear, cosine];
+    chains.map(|chain| Arc::new(chain.fit(&[0, 999], &errors).unwrap()))
 });
 
 /// Any valid call. One in `large_one_in` is large enough for threads.
@@ -84,7 +91,7 @@ pub fn random_case(seed: u64, large_one_in: usize) -> Case {
     }
     let has_signal = schedule.at(timesteps[0]).alpha_bar > 0.0;
     case.prediction = r.pick(&[0, 1, 2][usize::from(!has_signal)..]);
-    case.variance = r.pick(&[0, 0, 0, 1, 2]);
+    case.variance = r.pick(&[0, 0, 0, 0, 1, 2, 3]);
     match r.below(4) {
         0 => case.clip = r.pick(&[1.0, 2.5]),
         1 if call == Step => {

@@ -1,6 +1,7 @@
 //! The maths as the papers write it: one element at a time, in doubles.
 
 use super::case::{Call, Case};
+use super::random::error_of_the_fit;
 use lipv::*;
 use std::collections::BTreeMap;
 use std::f64::consts::{LN_2, PI};
@@ -30,7 +31,13 @@ pub fn reference(case: &Case) -> BTreeMap<&'static str, Vec<Expected>> {
             None => step.beta,
         };
         let (beta, a, p) = (step.beta, step.alpha_bar, step.alpha_bar_prev);
-        let sample = Sample { case, index, t, is_first: t == first, beta, beta_tilde, a, p };
+        let mut sample =
+            Sample { case, index, t, is_first: t == first, beta, beta_tilde, a, p, top: beta };
+        if case.variance == LIPV_VARIANCE_FITTED && [Call::Step, Call::Loss].contains(&case.call) {
+            let doubt = sample.mean_from_x0().powi(2) * error_of_the_fit(t);
+            sample.beta_tilde = if t == first { doubt } else { beta_tilde };
+            sample.top = if t == first { doubt } else { beta_tilde + doubt };
+        }
         sample.results(timesteps.len(), &mut |name, result| {
             results.entry(name).or_default().push(result)
         });
@@ -66,6 +73,8 @@ struct Sample<'a> {
     t: i64,
     is_first: bool,
     beta: f64,
+    /// The variance at v = 1.
+    top: f64,
     beta_tilde: f64,
     a: f64,
     p: f64,
@@ -94,16 +103,16 @@ impl Sample<'_> {
             (Call::Variance, _) | (_, LIPV_VARIANCE_LEARNED_RANGE) => {
                 (self.get("v", i) + 1.0) / 2.0
             }
-            (_, LIPV_VARIANCE_FIXED_LARGE) if !self.is_first => 1.0,
+            (_, LIPV_VARIANCE_FIXED_LARGE | LIPV_VARIANCE_FITTED) if !self.is_first => 1.0,
             _ => 0.0,
         };
-        let value = f * self.beta.ln() + (1.0 - f) * self.beta_tilde.ln();
+        let value = f * self.top.ln() + (1.0 - f) * self.beta_tilde.ln();
         Expected { value, size: -self.beta_tilde.ln() + self.stretch(i) }
     }
 
     /// How much the variance magnifies a rounding error in v or the gap.
     fn stretch(&self, i: usize) -> f64 {
-        1.0 + (self.get("v", i).abs() + 1.0) * (self.beta / self.beta_tilde).ln()
+        1.0 + (self.get("v", i).abs() + 1.0) * (self.top / self.beta_tilde).ln()
     }
 
     fn predicted_x0(&self, x: f64, y: Expected) -> Expected {
