@@ -18,7 +18,7 @@ EXPORTS = $(shell sed -n 's/^[a-z].*[ *]\(lipv_[a-z0-9_]*\)(.*)*/\1/p' include/l
 VENV ?= build/venv
 LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,'$$ORIGIN'
 
-.PHONY: library run header install test lint bench bench-c bench-python test-arm gpu-binaries pictures clean
+.PHONY: library run header install test lint bench bench-c bench-python test-arm test-oldest-torch gpu-binaries pictures clean
 
 library: build/liblipv.so build/liblipv.a
 
@@ -79,15 +79,21 @@ test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
 	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked --workspace
 	$(VENV)/bin/pytest
 
+# The oldest that pyproject.toml allows, in an environment of its own.
+test-oldest-torch: python/lipv/liblipv.so
+	$(MAKE) VENV=build/oldest-venv build/oldest-venv/.oldest-torch
+	build/oldest-venv/bin/pytest tests/python/test_torch*.py
+
 # Needs Rust's standard library for the target, gcc and g++ for it, and qemu-user. The fork
-# tests are left out: qemu itself aborts when a forked child starts a thread.
+# tests are left out, because qemu itself aborts when a forked child starts a thread. So is the cap on
+# address space, which qemu ignores.
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
 test-arm: export QEMU_CPU ?= neoverse-n1
 test-arm:
 	LIPV_TEST_RUNNER=qemu-aarch64 $(CARGO) test --release --locked --target aarch64-unknown-linux-gnu \
-		-- --skip host::fork
+		-- --skip host::fork --skip host::address_space
 
 lint: $(VENV)/.test
 	$(CARGO) fmt --all --check

@@ -10,6 +10,7 @@ enum { T = 1000 };
 
 static float x0[BATCH][2], noise[BATCH][2], x[BATCH][2], predicted[BATCH][2], v[BATCH][2];
 static int64_t t[BATCH];
+static int iterations = 10000;
 static lipv_batch batch;
 static lipv_generator generator = {.seed = 1};
 
@@ -48,7 +49,7 @@ static double mean(const float *values, int count) {
     return sum / count;
 }
 
-static void train(const lipv_schedule *schedule, int iterations) {
+static void train(const lipv_schedule *schedule) {
     float losses[BATCH], by_noise[BATCH][2], by_v[BATCH][2];
     double recent = 0;
     for (int i = 1; i <= iterations; i++) {
@@ -106,15 +107,19 @@ static void measure(const lipv_schedule *training, int steps, int32_t spacing) {
     double bits[4] = {0};
     check(lipv_schedule_respace_n(training, steps, spacing, 0, &schedule));
     check(lipv_schedule_timesteps(schedule, timesteps, T));
-    for (int i = 0; i < T; i++) {
-        for (int n = 0; n < BATCH; n++) t[n] = timesteps[i % steps];
-        predict_on_fresh_data(schedule);
-        for (int kind = 0; kind < 4; kind++) {
-            lipv_loss_args args = loss_args();
-            args.variance = kind, args.clip = 1, args.vb = terms;
-            if (kind != LIPV_VARIANCE_LEARNED_RANGE) args.v = NULL;
-            check(lipv_loss(schedule, &batch, t, BATCH, &args));
-            bits[kind] += mean(terms, BATCH) * steps / T;
+    for (int i = 0; i < steps; i++) {
+        // The terms of the lowest timesteps are the largest, so they get the most data.
+        int rounds = 1 + iterations / 40 / (steps - i);
+        for (int n = 0; n < BATCH; n++) t[n] = timesteps[i];
+        for (int round = 0; round < rounds; round++) {
+            predict_on_fresh_data(schedule);
+            for (int kind = 0; kind < 4; kind++) {
+                lipv_loss_args args = loss_args();
+                args.variance = kind, args.clip = 1, args.vb = terms;
+                if (kind != LIPV_VARIANCE_LEARNED_RANGE) args.v = NULL;
+                check(lipv_loss(schedule, &batch, t, BATCH, &args));
+                bits[kind] += mean(terms, BATCH) / rounds;
+            }
         }
     }
     check(lipv_prior_bpd(schedule, &batch, x0, terms));
@@ -158,7 +163,8 @@ int main(int argc, char **argv) {
     check(lipv_schedule_cosine(T, &schedule));
     check(lipv_batch_init(&batch, sizeof batch, LIPV_F32, BATCH, 2));
     initialise();
-    train(schedule, argc > 1 ? atoi(argv[1]) : 10000);
+    if (argc > 1) iterations = atoi(argv[1]);
+    train(schedule);
     lipv_schedule *fitted = fit(schedule);
     measure(fitted, 25, LIPV_SPACING_OPENAI);
     measure(fitted, 25, LIPV_SPACING_FITTED);

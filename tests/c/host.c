@@ -26,7 +26,9 @@ void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(voi
 static int count(size_t bytes) {
     allocations++;
     allocated_bytes += bytes;
-    return allocations_left < 0 || (allocations_left > 0 && allocations_left--);
+    if (allocations_left == 0) return errno = ENOMEM, 0;
+    if (allocations_left > 0) allocations_left--;
+    return 1;
 }
 void *malloc(size_t bytes) { return count(bytes) ? __libc_malloc(bytes) : NULL; }
 void *calloc(size_t n, size_t bytes) { return count(n * bytes) ? __libc_calloc(n, bytes) : NULL; }

@@ -22,7 +22,7 @@ def test_sample(language, code, output, prefix, tmp_path):
     if language == "c":
         (tmp_path / "sample.c").write_text(code)
         flags = "-std=c99", "-Wall", "-Werror", f"-I{prefix}/include", f"-L{prefix}/lib", "-llipv"
-        run("cc", "sample.c", *flags, cwd=tmp_path)
+        run("cc", "sample.c", *flags, *["-fopenmp"] * ("omp.h" in code), cwd=tmp_path)
         printed = run(tmp_path / "a.out", LD_LIBRARY_PATH=prefix / "lib")
     elif language == "python":
         printed = run(sys.executable, "-c", code, cwd=tmp_path, PYTHONPATH=ROOT / "python")

@@ -117,9 +117,11 @@ def test_two_mpi_ranks_give_the_bits_of_one(prefix, tmp_path):
 
 
 def test_bare_ctypes(prefix):
-    assert_prints(
-        VARIANCES, run(sys.executable, EXAMPLES / "bare_ctypes.py", LD_LIBRARY_PATH=prefix / "lib")
-    )
+    printed = run(sys.executable, EXAMPLES / "bare_ctypes.py", LD_LIBRARY_PATH=prefix / "lib")
+    generator = lipv.Generator(42)
+    x = lipv.normal((1, 3), generator, "f8")
+    x = lipv.Schedule.cosine(1000).step([[0.0] * 6], x, 500, generator=generator)
+    assert printed.strip() == str(x[0].tolist())
 
 
 @pytest.fixture(scope="module")
@@ -159,4 +161,6 @@ def test_pip_installs(sources, source, tmp_path):
     assert installed - {"pip", "setuptools"} == {"lipv", "numpy"}
     code = "import lipv; print(lipv.learned_variance([-1, 0, 1], 0.2, 0.72, 0.9), lipv.__file__)"
     assert_prints(f"{VARIANCES}.*{tmp_path}", run(python, "-c", code, cwd=tmp_path))
-    assert list(tmp_path.glob("lib/*/site-packages/lipv/py.typed"))
+    (package,) = tmp_path.glob("lib/*/site-packages/lipv")
+    sources = [path for path in ROOT.glob("python/lipv/**/*") if path.suffix in (".py", ".typed")]
+    assert all((package / path.relative_to(ROOT / "python/lipv")).exists() for path in sources)
