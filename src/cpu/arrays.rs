@@ -33,6 +33,13 @@ impl<F> Arrays<F> {
 }
 
 impl<F: Float> Arrays<F> {
+    /// Or 0, if that is larger.
+    pub(super) fn largest_of_the_first(self, most: usize) -> f64 {
+        // SAFETY: these elements are below `count`.
+        (0..self.count.min(most))
+            .fold(0.0, |largest: f64, i| largest.max(unsafe { *self.v.add(i) }.into()))
+    }
+
     #[inline(always)]
     pub(super) fn split(self, step: &Scalars, run: impl Fn(Self, &Scalars) + Sync) {
         if self.count * size_of::<F>() <= TASK_BYTES {

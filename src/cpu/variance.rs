@@ -18,6 +18,8 @@ use std::f64::consts::LN_2;
 /// A degree is used if it covers |v| up to here. With v normal at a standard deviation of 3, one
 /// vector in 70 then has a lane that needs the general path.
 const USUAL_V: f64 = 10.0;
+/// An estimate leaves one variance of this size in 50 in doubt.
+const LARGEST_ESTIMATED: f64 = 30.0;
 
 /// Evaluates `$short` with `$degree` as a constant: the first of the list whose fit covers the
 /// usual v at this `$half_gap`. If none does, evaluates `$otherwise`.
@@ -99,7 +101,12 @@ fn rounded_part<S: Simd>(simd: S, arrays: Arrays<f64>, step: &Scalars) {
         degree in [2, 3, 4, 5, 7] of reference::FITS,
         half_gap,
         arrays.map(simd, (NarrowGap::new(middle, half_gap, degree), step)),
-        arrays.map(simd, (WideGap::new(middle, half_gap), step))
+        // The estimate cannot settle the millionths of a large variance. If the first few elements
+        // have one then many will, and it is quicker to start from the definition.
+        match middle * (half_gap * arrays.largest_of_the_first(32)).exp() > LARGEST_ESTIMATED {
+            false => arrays.map(simd, (WideGap::new(middle, half_gap), step)),
+            true => arrays.map(simd, (Definition::new(step.0), step)),
+        }
     )
 }
 
@@ -133,9 +140,8 @@ fn by_definition<S: Simd>(v: f64x8<S>, lazy: &LazyDefinition) -> f64x8<S> {
         #[inline(always)]
         || {
             let definition = lazy.1.get_or_init(|| Definition::new(lazy.0));
-            let ((Lanes([mut results]), [clear]), [in_range]) =
-                definition.attempt(Lanes::<S, f64>([v]));
-            let mut doubts = (!(clear & in_range)).to_bitmask();
+            let (Lanes([mut results]), [clear]) = definition.attempt(Lanes::<S, f64>([v]));
+            let mut doubts = (!(clear & v.abs().simd_lt(definition.largest_v()))).to_bitmask();
             while doubts != 0 {
                 let lane = doubts.trailing_zeros() as usize;
                 results[lane] = definition.exactly(v[lane]);

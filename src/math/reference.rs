@@ -42,17 +42,31 @@ impl Definition {
     pub fn exactly(&self, v: f64) -> f64 {
         round_to_6_decimals(self.log_variance(v).exp())
     }
+}
 
-    /// Where a result is neither plainly 0 nor too large to settle, both exponentials are within
-    /// 2^-49 of the truth. The second mask has the lanes that are in its range.
+/// A way to the rounded result that is quicker than the C library's, but may leave doubt.
+pub trait Estimate {
+    fn largest_v(&self) -> f64;
+    /// For an |v| that is no larger.
+    fn attempt<R: Floor>(&self, v: R) -> Attempt<R>;
+}
+
+/// Where a result is neither plainly 0 nor too large to settle, our exponential and the C library's
+/// are both within 2^-49 of the truth.
+impl Estimate for Definition {
+    /// It keeps |log(Sigma)| within 600, and the roundings in that far below 1.
     #[inline(always)]
-    pub fn attempt<R: Real>(&self, v: R) -> (Attempt<R>, R::Mask) {
+    fn largest_v(&self) -> f64 {
+        let (sum, gap) = (self.log_beta + self.log_beta_tilde, self.log_beta - self.log_beta_tilde);
+        (1200.0 - sum.abs()).max(0.0) / (gap.abs() + 1e-6)
+    }
+
+    #[inline(always)]
+    fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
         const DOUBT: f64 = 1.0 / (1u64 << 48) as f64;
-        let log_variance = self.log_variance(v);
         // 10^6 = 2^19 * 1.907...
         let (mantissa, exponent) = (v.constant(MILLION / 524288.0), v.constant(19.0));
-        let millionths = scaled_exp_in_range(log_variance, mantissa, exponent);
-        (round_unless_in_doubt(millionths, DOUBT), log_variance.abs().le(v.constant(600.0)))
+        round_unless_in_doubt(scaled_exp_in_range(self.log_variance(v), mantissa, exponent), DOUBT)
     }
 }
 
@@ -90,12 +104,6 @@ const TOLERANCE: f64 = 1.0 / (1u64 << 32) as f64;
 /// That and its quarter, with room for the roundings here.
 const ESTIMATES_DOUBT: f64 = 1.3 * TOLERANCE;
 pub const FITS: [Fit; MOST_TERMS] = fits(TOLERANCE);
-
-pub trait Estimate {
-    fn largest_v(&self) -> f64;
-    /// For an |v| that is no larger.
-    fn attempt<R: Floor>(&self, v: R) -> Attempt<R>;
-}
 
 /// A million times Sigma as a polynomial in v, plus a half and the doubt. Its whole part is then the
 /// rounded result, unless less than twice the doubt is left over.
