@@ -1,7 +1,9 @@
-# make run     build, then print some variances (ARGS="beta_t alpha_bar_t alpha_bar_prev v...")
-# make test    run every test that this machine has the tools for
-# make install (PREFIX, DESTDIR, LIBDIR)
-# make bench   time everything beside its peers
+# make run       build, then print some variances (ARGS="beta_t alpha_bar_t alpha_bar_prev v...")
+# make test      the Rust, C, CUDA, Fortran and NumPy tests that this machine has the tools for
+# make test-all  those, then PyTorch, diffusers, the packages and the other platforms
+# make install   (PREFIX, DESTDIR, LIBDIR)
+# make dist      the archives and wheels of a release, in dist/
+# make bench     time everything beside its peers
 
 PREFIX ?= /usr/local
 LIBDIR ?= lib
@@ -9,29 +11,35 @@ CARGO ?= cargo
 PYTHON ?= python3
 CFLAGS ?= -O3
 SHELL := bash
-.SHELLFLAGS := -o pipefail -c
 
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-SOVERSION := $(shell sed -n 's/.*-soname,liblipv.so.\([0-9.]*\).*/\1/p' build.rs)
-RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
-EXPORTS = $(shell sed -n 's/^[a-z].*[ *]\(lipv_[a-z0-9_]*\)(.*)*/\1/p' include/lipv.h)
+ifeq ($(shell uname),Darwin)
+SHARED := liblipv.dylib
+LOADED := liblipv.0.2.dylib
+else
+SHARED := liblipv.so
+LOADED := liblipv.so.0.2
+endif
+TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+RELEASE := $(TARGET_DIR)/release
 VENV ?= build/venv
-LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,'$$ORIGIN'
+LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,"$(CURDIR)/build"
+CMAKE_FLAGS := -DLIPV_CARGO_BUILD="$(CARGO) build" -DLIPV_TARGET_DIR="$(TARGET_DIR)"
 
-.PHONY: library run header install test lint bench bench-c bench-python test-arm test-oldest-torch gpu-binaries pictures clean
+.PHONY: library run header install lint bench bench-c bench-python gpu-binaries pictures clean
+.PHONY: test test-all test-python test-oldest-torch
 
-library: build/liblipv.so build/liblipv.a
+library: build/$(SHARED)
 
-$(RELEASE)/liblipv.so: Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
+$(RELEASE)/$(SHARED): Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
 	$(CARGO) build --release --locked
 	@touch $@
 
-build/liblipv.so: $(RELEASE)/liblipv.so
+build/$(SHARED): $(RELEASE)/$(SHARED)
 	@mkdir -p build
-	@install -m 755 $< $@.$(SOVERSION)
-	@ln -sf liblipv.so.$(SOVERSION) $@
+	@install -m 755 $< build/$(LOADED)
+	@ln -sf $(LOADED) $@
 
-build/%: examples/%.c build/liblipv.so
+build/%: examples/%.c build/$(SHARED)
 	$(CC) $(CFLAGS) $< -o $@ $(LINK)
 
 run: build/variance
@@ -41,29 +49,10 @@ header:
 	@touch build.rs
 	LIPV_HEADER=include/lipv.h $(CARGO) check --locked
 
-ROOT = $(DESTDIR)$(PREFIX)
-# The way from the libraries back up to the prefix, so that the installed tree can be moved.
-UP = $(shell echo '$(LIBDIR)' | sed 's|[^/][^/]*|..|g')
-FILL = sed -e 's|@VERSION@|$(VERSION)|g; s|@SOVERSION@|$(SOVERSION)|g; s|@UP@|$(UP)|g'
-
-# Cargo's archive exports all of Rust's runtime, which would clash with another Rust library's.
-build/liblipv.a: $(RELEASE)/liblipv.so
-	@mkdir -p build
-	$(LD) -r --gc-sections $(EXPORTS:%=-u %) $(RELEASE)/liblipv.a -o build/lipv.o
-	objcopy --strip-debug -R .llvmbc -R .llvmcmd -R .group --wildcard --keep-global-symbol='lipv_*' build/lipv.o
-	$(AR) rcs $@ build/lipv.o
-
-install: build/liblipv.a
-	@case '$(LIBDIR)' in /*) echo 'LIBDIR must be relative to PREFIX, such as lib64' >&2; exit 1;; esac
-	install -d "$(ROOT)/include" "$(ROOT)/$(LIBDIR)/pkgconfig" "$(ROOT)/$(LIBDIR)/cmake/lipv"
-	install -m 644 include/lipv.h include/lipv.f90 "$(ROOT)/include"
-	install -m 644 build/liblipv.a "$(ROOT)/$(LIBDIR)"
-	install -m 755 $(RELEASE)/liblipv.so "$(ROOT)/$(LIBDIR)/liblipv.so.$(VERSION)"
-	ln -sf liblipv.so.$(VERSION) "$(ROOT)/$(LIBDIR)/liblipv.so.$(SOVERSION)"
-	ln -sf liblipv.so.$(SOVERSION) "$(ROOT)/$(LIBDIR)/liblipv.so"
-	$(FILL) packaging/lipv.pc.in > "$(ROOT)/$(LIBDIR)/pkgconfig/lipv.pc"
-	$(FILL) packaging/lipvConfig.cmake.in > "$(ROOT)/$(LIBDIR)/cmake/lipv/lipvConfig.cmake"
-	$(FILL) packaging/lipvConfigVersion.cmake.in > "$(ROOT)/$(LIBDIR)/cmake/lipv/lipvConfigVersion.cmake"
+install:
+	cmake -S . -B build/cmake $(CMAKE_FLAGS) -DCMAKE_INSTALL_LIBDIR:STRING="$(LIBDIR)"
+	cmake --build build/cmake
+	DESTDIR="$(DESTDIR)" cmake --install build/cmake --prefix "$(PREFIX)"
 
 # A virtual environment with one of the dependency groups of pyproject.toml.
 $(VENV)/.%: pyproject.toml
@@ -72,30 +61,29 @@ $(VENV)/.%: pyproject.toml
 	$(VENV)/bin/pip install --quiet --group $*
 	@touch $@
 
-python/lipv/liblipv.so: $(RELEASE)/liblipv.so
+python/lipv/$(SHARED): $(RELEASE)/$(SHARED)
 	install -m 755 $< $@
 
-test: build/liblipv.so python/lipv/liblipv.so $(VENV)/.test
+QUICK := cpython fortran frames_and_masks generator install numpy signatures
+QUICK_TESTS := $(QUICK:%=tests/python/test_%.py)
+
+test: build/$(SHARED) python/lipv/$(SHARED) $(VENV)/.test
 	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked --workspace
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest $(QUICK_TESTS)
+
+test-all: test test-python test-oldest-torch test-arm test-windows test-dist
+
+test-python: python/lipv/$(SHARED) $(VENV)/.all
+	$(VENV)/bin/pytest $(QUICK_TESTS:%=--ignore=%) --ignore=tests/python/test_dist.py
 
 # The oldest that pyproject.toml allows, in an environment of its own.
-test-oldest-torch: python/lipv/liblipv.so
+test-oldest-torch: python/lipv/$(SHARED)
 	$(MAKE) VENV=build/oldest-venv build/oldest-venv/.oldest-torch
 	build/oldest-venv/bin/pytest tests/python/test_torch*.py
 
-# Needs Rust's standard library for the target, gcc and g++ for it, and qemu-user. The fork
-# tests are left out, because qemu itself aborts when a forked child starts a thread. So is the cap on
-# address space, which qemu ignores.
-test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
-test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64
-test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
-test-arm: export QEMU_CPU ?= neoverse-n1
-test-arm:
-	LIPV_TEST_RUNNER=qemu-aarch64 $(CARGO) test --release --locked --target aarch64-unknown-linux-gnu \
-		-- --skip host::fork --skip host::address_space
+include packaging/cross.mk
 
-lint: $(VENV)/.test
+lint: $(VENV)/.all
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(VENV)/bin/ruff format --check
@@ -109,7 +97,7 @@ build/peers.o: benches/peers.c benches/peers.h
 	@mkdir -p build
 	$(CC) $(PEER_FLAGS) -Iinclude -c $< -o $@
 
-build/bench-%: benches/%.c benches/timing.h benches/host.h build/peers.o build/liblipv.so
+build/bench-%: benches/%.c benches/timing.h benches/host.h build/peers.o build/$(SHARED)
 	$(CC) $(CFLAGS) -fopenmp $< build/peers.o -o $@ $(LINK) -lsleef
 
 bench:
@@ -117,12 +105,12 @@ bench:
 	$(MAKE) bench-python
 
 bench-c: build/bench-variance build/bench-step build/bench-batch
-	build/bench-variance | tee build/variance.txt
-	build/bench-step | tee build/step.txt
+	set -o pipefail; build/bench-variance | tee build/variance.txt
+	set -o pipefail; build/bench-step | tee build/step.txt
 	build/bench-batch
 
-bench-python: python/lipv/liblipv.so $(VENV)/.bench
-	PYTHONPATH=python $(VENV)/bin/python benches/python.py | tee build/python.txt
+bench-python: python/lipv/$(SHARED) $(VENV)/.bench
+	set -o pipefail; PYTHONPATH=python $(VENV)/bin/python benches/python.py | tee build/python.txt
 
 # After `make bench`, whose output the chart shows.
 pictures: build/train $(VENV)/.bench
@@ -130,9 +118,9 @@ pictures: build/train $(VENV)/.bench
 	$(VENV)/bin/python docs/pictures.py
 
 # What tests/gpu.sh needs, so that the machine with the GPU needs no Rust.
-gpu-binaries: build/liblipv.so python/lipv/liblipv.so
+gpu-binaries: build/$(SHARED) python/lipv/$(SHARED)
 	install -s $$($(CARGO) test --release --locked --test abi --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p') build/abi-tests
 
 clean:
-	rm -rf build python/lipv/liblipv.so
+	rm -rf build dist python/lipv/$(SHARED)
 	$(CARGO) clean

@@ -45,12 +45,16 @@ fn main() {
     // The tests compile C for the same target.
     println!("cargo::rustc-env=LIPV_TARGET={}", env::var("TARGET").unwrap());
     println!("cargo::rustc-env=LIPV_HOST={}", env::var("HOST").unwrap());
-    if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
-        // The SONAME ends in the last version that broke old programs.
-        // Cargo would pass a `cdylib` argument on to the libraries of crates that depend on this one.
-        println!("cargo::rustc-link-arg=-Wl,-soname,liblipv.so.0.2");
-        // Idle pool threads run this library's code, so dlclose must not unmap it, nor any
-        // library that contains it.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+
+    // The library's name ends in the last version that broke old programs. It is not given as a
+    // `cdylib` argument, since cargo would pass that on to the crates that depend on this one.
+    match env::var("CARGO_CFG_TARGET_OS").unwrap().as_str() {
+        "windows" => {}
+        "macos" => println!("cargo::rustc-link-arg=-Wl,-install_name,@rpath/liblipv.0.2.dylib"),
+        _ => {
+            println!("cargo::rustc-link-arg=-Wl,-soname,liblipv.so.0.2");
+            // Idle threads run this code, so dlclose must not unmap any library that contains it.
+            println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+        }
     }
 }

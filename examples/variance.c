@@ -24,7 +24,9 @@ int main(int argc, char **argv) {
     double alpha_bar_prev = argc > 1 ? number(argv[3]) : 0.9;
 
     size_t n = argc > 4 ? (size_t)argc - 4 : 5;
-    double v[n], rounded[n], exact[n];
+    double *v = calloc(3 * n, sizeof *v);
+    if (!v) return perror("variance"), 1;
+    double *rounded = v + n, *exact = v + 2 * n;
     for (size_t i = 0; i < n; i++) v[i] = argc > 4 ? number(argv[4 + i]) : -1 + 0.5 * i;
 
     if (lipv_learned_variance(v, n, beta_t, alpha_bar_t, alpha_bar_prev, rounded) != LIPV_OK ||
@@ -36,5 +38,6 @@ int main(int argc, char **argv) {
            alpha_bar_prev);
     printf("%8s  %10s  %s\n", "v", "variance", "unrounded");
     for (size_t i = 0; i < n; i++) printf("%8g  %10.6f  %.14g\n", v[i], rounded[i], exact[i]);
+    free(v);
     return 0;
 }

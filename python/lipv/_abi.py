@@ -1,5 +1,6 @@
 """lipv.h in ctypes."""
 
+import sys
 from ctypes import CDLL, Structure, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64
 from ctypes import c_void_p as pointer
 from pathlib import Path
@@ -82,8 +83,8 @@ class lipv_loss_args(Structure):
     ]
 
 
-# The build adds a tag to the file's name.
-library = CDLL(str(min(Path(__file__).parent.glob("liblipv*.so"))))
+_FILE = {"win32": "lipv.dll", "darwin": "liblipv.dylib"}.get(sys.platform, "liblipv.so")
+library = CDLL(str(Path(__file__).with_name(_FILE)))
 
 _TIMED = [pointer, pointer, pointer, c_size_t]
 _SIGNATURES: dict[str, list[Any]] = {

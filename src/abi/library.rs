@@ -12,9 +12,11 @@ use libc::c_char;
 /// might find the lock held, or the heap might be full.
 #[used]
 #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
-#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+#[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn prepare() {
+        crate::platform::stay_loaded();
         level::current();
         message::get();
         threads::prepare();

@@ -2,7 +2,6 @@
 
 use super::threads::MOST_THREADS;
 use crate::platform;
-use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
@@ -35,7 +34,7 @@ pub fn run(threads: usize, work: &(dyn Fn(usize) + Sync)) {
     let post = Post { threads, work };
     POSTED.store((&raw const post).cast_mut().cast(), SeqCst);
     for number in HELPERS.load(SeqCst) + 1..threads {
-        if !platform::spawn(help, number) {
+        if !platform::spawn::<Helper>(number) {
             break;
         }
         HELPERS.store(number, SeqCst);
@@ -57,19 +56,24 @@ pub fn forget_helpers() {
     IN_USE.store(false, SeqCst);
 }
 
-extern "C" fn help(number: *mut c_void) -> *mut c_void {
-    let (number, bell) = (number.addr(), Bell::default());
-    BELLS[number].store((&raw const bell).cast_mut(), SeqCst);
-    loop {
-        READERS.fetch_add(1, SeqCst);
-        // SAFETY: the caller keeps its post until it has taken it down and no reader is left.
-        if let Some(post) = unsafe { POSTED.load(SeqCst).as_ref() }.filter(|p| number < p.threads) {
-            // Helpers wake each other as a tree, so that the caller pays for one.
-            (2 * number..post.threads.min(2 * number + 2)).for_each(ring);
-            (post.work)(number);
+struct Helper;
+
+impl platform::Thread for Helper {
+    fn run(number: usize) -> ! {
+        let bell = Bell::default();
+        BELLS[number].store((&raw const bell).cast_mut(), SeqCst);
+        loop {
+            READERS.fetch_add(1, SeqCst);
+            // SAFETY: the caller keeps its post until it has taken it down and no reader is left.
+            let posted = unsafe { POSTED.load(SeqCst).as_ref() };
+            if let Some(post) = posted.filter(|post| number < post.threads) {
+                // Helpers wake each other as a tree, so that the caller pays for one.
+                (2 * number..post.threads.min(2 * number + 2)).for_each(ring);
+                (post.work)(number);
+            }
+            READERS.fetch_sub(1, SeqCst);
+            bell.wait();
         }
-        READERS.fetch_sub(1, SeqCst);
-        bell.wait();
     }
 }
 

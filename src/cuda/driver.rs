@@ -2,6 +2,7 @@
 
 use crate::error::status::{LIPV_ERROR_CUDA, LIPV_ERROR_MEMORY};
 use crate::error::{Result, message, refusal, refuse, reserve};
+use crate::platform::CUDA_DRIVER;
 use libc::{c_char, c_int, c_uint, c_void};
 use std::ffi::CStr;
 use std::sync::OnceLock;
@@ -77,7 +78,7 @@ macro_rules! driver {
             fn load() -> std::result::Result<Self, libloading::Error> {
                 // SAFETY: this is NVIDIA's library, and the signatures are those of its header.
                 unsafe {
-                    let library = libloading::Library::new("libcuda.so.1")?;
+                    let library = libloading::Library::new(CUDA_DRIVER)?;
                     Ok(Self {
                         $($name: *library.get(stringify!($name))?,)*
                         cuGetErrorName: *library.get("cuGetErrorName")?,
@@ -153,7 +154,7 @@ impl Driver {
             Ok(driver) => Ok(driver),
             Err(cause) => refuse!(
                 LIPV_ERROR_NO_CUDA,
-                "LIPV_DEVICE_CUDA needs an NVIDIA GPU with a driver for CUDA 12 or later: {cause}"
+                "LIPV_DEVICE_CUDA needs an NVIDIA GPU, and {CUDA_DRIVER} for CUDA 12 or later: {cause}"
             ),
         }
     }

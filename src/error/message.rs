@@ -3,7 +3,7 @@
 //! It is not a `thread_local!`: in a library that `dlopen` has loaded, glibc allocates those on
 //! first use, and aborts if it cannot. A thread borrows a static page instead, until it ends.
 
-use crate::platform::ThreadKey;
+use crate::platform::{self, ThreadKey};
 use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_void};
 use std::fmt::{Arguments, Write};
@@ -25,11 +25,13 @@ unsafe impl Sync for Page {}
 static PAGES: [Page; 4096] =
     [const { Page { taken: AtomicBool::new(false), text: UnsafeCell::new([0; _]) } }; _];
 
-static KEY: LazyLock<Option<ThreadKey>> = LazyLock::new(|| ThreadKey::new(give_back));
+static KEY: LazyLock<Option<ThreadKey>> = LazyLock::new(ThreadKey::new::<Page>);
 
-unsafe extern "C" fn give_back(page: *mut c_void) {
-    // SAFETY: the key's values are pages.
-    unsafe { &*page.cast::<Page>() }.taken.store(false, Release);
+impl platform::Release for Page {
+    unsafe fn release(page: *const c_void) {
+        // SAFETY: the key's values are pages.
+        unsafe { &*page.cast::<Page>() }.taken.store(false, Release);
+    }
 }
 
 fn own_page() -> Option<&'static Page> {

@@ -9,6 +9,12 @@ use std::arch::asm;
 #[inline(always)]
 pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
     /// Never inlined, so that none of its arithmetic can move ahead of the switch.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(never)]
+    extern "sysv64" fn call<W: FnMut() -> i32>(work: &mut W) -> i32 {
+        work()
+    }
+    #[cfg(target_arch = "aarch64")]
     #[inline(never)]
     extern "C" fn call<W: FnMut() -> i32>(work: &mut W) -> i32 {
         work()
@@ -16,7 +22,7 @@ pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
 
     let status: i32;
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: the blocks follow the C calling convention and leave MXCSR as they found it.
+    // SAFETY: the blocks follow `call`'s convention and leave MXCSR as they found it.
     unsafe {
         const DEFAULT: u32 = 0x1F80;
         const STICKY_FLAGS: u32 = 0x3F;

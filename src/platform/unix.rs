@@ -1,16 +1,19 @@
 //! Threads through pthreads. Rust's own allocate as they start, which aborts if the heap is full.
 
+use super::STACK_BYTES;
 use libc::{c_void, pthread_attr_t};
 use std::ffi::CStr;
 use std::mem::{transmute, zeroed};
 use std::ptr::{null_mut, without_provenance_mut};
 
-/// Twice what the deepest call needs.
-const STACK_BYTES: usize = 256 << 10;
+pub const CUDA_DRIVER: &str = "libcuda.so.1";
 
-/// Starts a detached thread that takes none of the host's signals. It inherits the caller's
-/// floating-point settings. Returns false if it cannot start.
-pub fn spawn(run: extern "C" fn(*mut c_void) -> *mut c_void, number: usize) -> bool {
+/// Starts a thread that calls `T::run(number)`, and takes none of the host's signals. It inherits the
+/// caller's floating-point settings. Returns false if it cannot start.
+pub fn spawn<T: super::Thread>(number: usize) -> bool {
+    extern "C" fn start<T: super::Thread>(number: *mut c_void) -> *mut c_void {
+        T::run(number.addr())
+    }
     use libc::*;
     // SAFETY: each object is initialised before it is used, and the caller's mask is put back.
     unsafe {
@@ -26,7 +29,8 @@ pub fn spawn(run: extern "C" fn(*mut c_void) -> *mut c_void, number: usize) -> b
             sigdelset(&mut blocked, fault);
         }
         pthread_sigmask(SIG_SETMASK, &blocked, &mut before);
-        let error = pthread_create(&mut zeroed(), &attributes, run, without_provenance_mut(number));
+        let error =
+            pthread_create(&mut zeroed(), &attributes, start::<T>, without_provenance_mut(number));
         pthread_sigmask(SIG_SETMASK, &before, null_mut());
         pthread_attr_destroy(&mut attributes);
         error == 0
@@ -42,6 +46,10 @@ fn stack_overhead(attributes: &pthread_attr_t) -> usize {
         transmute::<*mut c_void, Option<Function>>(found).map_or(0, |least| least(attributes))
     }
 }
+
+/// On ELF the linker's `-z nodelete` sees to that. macOS never unloads a library that has
+/// thread-local variables, as Rust's runtime does.
+pub fn stay_loaded() {}
 
 /// A number that no other living thread has.
 pub fn thread_id() -> usize {
@@ -78,11 +86,16 @@ pub fn read_variable<T>(name: &CStr, parse: impl FnOnce(&str) -> Option<T>) -> O
 pub struct ThreadKey(libc::pthread_key_t);
 
 impl ThreadKey {
-    /// `at_exit` is given the pointer of each thread that ends with one.
-    pub fn new(at_exit: unsafe extern "C" fn(*mut c_void)) -> Option<Self> {
+    /// `T::release` is given the pointer of each thread that ends with one.
+    pub fn new<T: super::Release>() -> Option<Self> {
+        unsafe extern "C" fn at_exit<T: super::Release>(value: *mut c_void) {
+            // SAFETY: pthreads calls this only with a value that was set.
+            unsafe { T::release(value) }
+        }
         let mut key = 0;
         // SAFETY: the library is never unloaded.
-        (unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) } == 0).then_some(Self(key))
+        (unsafe { libc::pthread_key_create(&mut key, Some(at_exit::<T>)) } == 0)
+            .then_some(Self(key))
     }
 
     pub fn get(&self) -> *const c_void {

@@ -3,7 +3,10 @@
 // Every unsafe block here is a call of the C ABI on buffers made a few lines above it.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+// Under Wine nothing can start a compiler. tests/python/on_wine.py builds the C programs for it.
+#[cfg(unix)]
 mod c_programs;
+#[cfg(unix)]
 mod cuda;
 mod fit;
 mod fuzz;
@@ -13,6 +16,7 @@ mod noise;
 mod properties;
 mod refusals;
 mod schedules;
+#[cfg(unix)]
 mod stability;
 mod support;
 mod variance;

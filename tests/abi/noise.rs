@@ -5,7 +5,7 @@ use crate::support::memory::Host;
 use crate::support::{Schedule, batch_of, ok, step_args};
 use lipv::*;
 
-pub fn starting_noise(seed: u64, first_sample: u64, batch: usize, size: usize) -> Vec<f64> {
+fn starting_noise(seed: u64, first_sample: u64, batch: usize, size: usize) -> Vec<f64> {
     let case = Case::new(Call::Normal, Schedule::linear(20), vec![0], batch, size);
     Case { seed: Some(seed), first_sample, ..case }
         .in_dtype(LIPV_F32)
@@ -15,7 +15,7 @@ pub fn starting_noise(seed: u64, first_sample: u64, batch: usize, size: usize) -
 }
 
 /// The noise that a step adds, from inputs that make the mean 0.
-pub fn step_noise(seed: u64, draws: u64, t: i64, size: usize) -> Vec<f64> {
+fn step_noise(seed: u64, draws: u64, t: i64, size: usize) -> Vec<f64> {
     let zeros = ["x", "model", "v"].map(|name| (name, vec![0.0; size]));
     let case = Case::new(Call::Step, Schedule::linear(1000), vec![t], 1, size).with(zeros);
     let results = Case { seed: Some(seed), draws, ..case }.run(&Host);
@@ -144,4 +144,17 @@ fn the_references_philox_gives_its_known_answers() {
         rand_philox::Philox::new(key, counter).fill_u32(&mut words);
         assert_eq!(words, expected);
     }
+}
+
+#[test]
+fn a_seed_gives_the_noise_that_it_always_has() {
+    let fnv = |values: Vec<f64>| {
+        let bytes = values.into_iter().flat_map(|value| (value as f32).to_le_bytes());
+        bytes.fold(0xcbf29ce484222325u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3)
+        })
+    };
+    let hashes = [starting_noise(42, 0, 3, 100_001), step_noise(42, 0, 500, 100_001)].map(fnv);
+    assert_eq!(hashes, [0x24de7c8ffd800829, 0xb188fb0930354343]);
+    assert_eq!(fnv(step_noise(42, 3, 500, 100_001)), 0x9f7709b274f65d3c);
 }

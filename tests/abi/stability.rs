@@ -1,6 +1,5 @@
 //! What programs built against a release rely on.
 
-use crate::noise::{starting_noise, step_noise};
 use crate::support::c::{BUILD, compiler, has_tool, in_repository, program, succeed};
 use std::fmt::Write;
 use std::process::Command;
@@ -83,17 +82,4 @@ fn names_numbers_and_layouts_are_those_of_the_list() {
 fn the_library_has_its_soname_and_stays_loaded() {
     let dynamic = succeed(Command::new("readelf").arg("-d").arg(BUILD.join("liblipv.so")));
     assert!(dynamic.contains("[liblipv.so.0.2]") && dynamic.contains("NODELETE"), "{dynamic}");
-}
-
-#[test]
-fn a_seed_gives_the_noise_that_it_always_has() {
-    let fnv = |values: Vec<f64>| {
-        let bytes = values.into_iter().flat_map(|value| (value as f32).to_le_bytes());
-        bytes.fold(0xcbf29ce484222325u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3)
-        })
-    };
-    let hashes = [starting_noise(42, 0, 3, 100_001), step_noise(42, 0, 500, 100_001)].map(fnv);
-    assert_eq!(hashes, [0x24de7c8ffd800829, 0xb188fb0930354343]);
-    assert_eq!(fnv(step_noise(42, 3, 500, 100_001)), 0x9f7709b274f65d3c);
 }

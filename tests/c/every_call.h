@@ -1,22 +1,11 @@
 // Calls every entry point, on buffers that end at an unmapped page, and hashes all the results.
 // It does no floating-point arithmetic of its own, so it runs under any settings.
-#define _GNU_SOURCE
-#include <dlfcn.h>
+#include "system.h"
+
 #include <lipv.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#define REQUIRE(condition) \
-    ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(1)))
-
-// The library is loaded by hand, so that it can be closed.
-static void *library;
-#define LIPV(name) ((__typeof__(&lipv_##name))dlsym(library, "lipv_" #name))
-
-static inline void open_library(void) { REQUIRE(library = dlopen("liblipv.so", RTLD_NOW)); }
+#define LIPV(name) ((__typeof__(&lipv_##name))find("lipv_" #name))
 
 // SMALL is odd, for partial vectors. LARGE is enough for the step and the loss to wake threads.
 enum { SMALL = 3 * 67, LARGE = 3 * 170001, BATCH = 2 };
@@ -28,19 +17,6 @@ static inline uint64_t mix(uint64_t hash, const void *data, size_t bytes) {
         hash = (hash ^ word) * 0x100000001b3;
     }
     return hash;
-}
-
-static inline size_t whole_pages(size_t bytes) { return (bytes / getpagesize() + 1) * getpagesize(); }
-
-static inline void *guarded(size_t bytes) {
-    size_t usable = whole_pages(bytes);
-    char *pages = mmap(NULL, usable + getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    REQUIRE(pages != MAP_FAILED && mprotect(pages, usable, PROT_READ | PROT_WRITE) == 0);
-    return pages + usable - bytes;
-}
-
-static inline void release(void *buffer, size_t bytes) {
-    munmap((char *)buffer + bytes - whole_pages(bytes), whole_pages(bytes) + getpagesize());
 }
 
 static inline uint64_t schedule_calls(void) {

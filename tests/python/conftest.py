@@ -32,6 +32,7 @@ def abi_list(kind):
 @pytest.fixture(scope="session")
 def prefix(tmp_path_factory):
     """An installation that was staged in one place and then moved to another."""
+    need("cmake")
     folder = tmp_path_factory.mktemp("install")
     run("make", "install", "PREFIX=/opt/lipv", f"DESTDIR={folder / 'stage'}", cwd=ROOT)
     return (folder / "stage/opt/lipv").rename(folder / "moved")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from conftest import ROOT, abi_list, need, run
 
 EXAMPLES = ROOT / "examples"
+BUILT_ALREADY = f"-DLIPV_TARGET_DIR={os.environ.get('CARGO_TARGET_DIR', ROOT / 'target')}"
 VARIANCES = "0.071429.*0.119523.*0.2"
 
 
@@ -47,10 +49,22 @@ def test_the_static_library_exports_only_its_own_names(prefix):
     ]
 
 
-def test_cmake_finds_both_targets(prefix, tmp_path):
-    need("cmake", "c++")
+@pytest.mark.parametrize("way", ["find_package", "add_subdirectory", "FetchContent"])
+def test_cmake_gives_both_targets(prefix, tmp_path, way):
+    need("c++")
+    getting = {
+        "find_package": "find_package(lipv 0.2 REQUIRED)",
+        "add_subdirectory": f"add_subdirectory({ROOT} lipv)",
+        "FetchContent": f"include(FetchContent)\nFetchContent_Declare(lipv SOURCE_DIR {ROOT})\n"
+        "FetchContent_MakeAvailable(lipv)",
+    }
+    project = shutil.copytree(EXAMPLES, tmp_path / "user")
+    text = (project / "CMakeLists.txt").read_text()
+    text += 'file(READ "${lipv_FORTRAN_SOURCE}" module)\n'
+    (project / "CMakeLists.txt").write_text(text.replace(getting["find_package"], getting[way]))
     flags = "-DCMAKE_CXX_FLAGS=-std=c++11 -Wall -Wextra -Werror"
-    run("cmake", "-S", EXAMPLES, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", flags)
+    found = f"-DCMAKE_PREFIX_PATH={prefix}" if way == "find_package" else BUILT_ALREADY
+    run("cmake", "-S", project, "-B", tmp_path, found, flags)
     run("cmake", "--build", tmp_path)
     assert_unit_variance(run(tmp_path / "sampler"))
     assert_prints(VARIANCES, run(tmp_path / "variance"))
@@ -59,7 +73,6 @@ def test_cmake_finds_both_targets(prefix, tmp_path):
 
 @pytest.mark.parametrize(("version", "found"), [("0.1", False), ("0.2", True), ("0.3", False)])
 def test_cmake_serves_no_other_abi(prefix, tmp_path, version, found):
-    need("cmake")
     lines = (
         "cmake_minimum_required(VERSION 3.13)",
         "project(user C)",
@@ -124,43 +137,12 @@ def test_bare_ctypes(prefix):
     assert printed.strip() == str(x[0].tolist())
 
 
-@pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    """What pip can be given. Each is made from a git repository of the working tree."""
-    need("git")
-    folder = tmp_path_factory.mktemp("sources")
-    run("git", "init", folder)
-    git = (
-        "git",
-        f"--git-dir={folder}/.git",
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@example.com",
+def test_another_libdir_can_be_moved_too(tmp_path):
+    need("cmake", "pkg-config")
+    run("make", "install", f"PREFIX={tmp_path}/first", "LIBDIR=lib/nested", cwd=ROOT)
+    tree = (tmp_path / "first").rename(tmp_path / "second")
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "lipv", PKG_CONFIG_PATH=tree / "lib/nested/pkgconfig"
     )
-    run(*git, f"--work-tree={ROOT}", "add", ".", cwd=ROOT)
-    run(*git, "commit", "-m", "Snapshot", cwd=folder)
-    run(*git, "checkout", ".", cwd=folder)
-    run(sys.executable, "-m", "build", folder, **SHARED_BUILD)
-    (wheel,), (sdist,) = folder.glob("dist/*.whl"), folder.glob("dist/*.tar.gz")
-    return {"wheel": wheel, "sdist": sdist, "git": f"git+file://{folder}"}
-
-
-# Saves compiling the dependencies three times.
-SHARED_BUILD = {"CARGO_TARGET_DIR": ROOT / "target/pip"}
-
-
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_pip_installs(sources, source, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path)
-    python = tmp_path / "bin/python"
-    run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **SHARED_BUILD)
-    installed = {
-        line.split("==")[0] for line in run(python, "-m", "pip", "list", "--format=freeze").split()
-    }
-    assert installed - {"pip", "setuptools"} == {"lipv", "numpy"}
-    code = "import lipv; print(lipv.learned_variance([-1, 0, 1], 0.2, 0.72, 0.9), lipv.__file__)"
-    assert_prints(f"{VARIANCES}.*{tmp_path}", run(python, "-c", code, cwd=tmp_path))
-    (package,) = tmp_path.glob("lib/*/site-packages/lipv")
-    sources = [path for path in ROOT.glob("python/lipv/**/*") if path.suffix in (".py", ".typed")]
-    assert all((package / path.relative_to(ROOT / "python/lipv")).exists() for path in sources)
+    run("cc", EXAMPLES / "variance.c", *flags.split(), cwd=tmp_path)
+    assert_prints(VARIANCES, run(tmp_path / "a.out", LD_LIBRARY_PATH=tree / "lib/nested"))

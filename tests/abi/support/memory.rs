@@ -1,5 +1,6 @@
 //! Buffers that notice an access out of bounds, and the encoding of their elements.
 
+use super::pages;
 use half::{bf16, f16};
 use lipv::*;
 use std::ffi::c_void;
@@ -65,20 +66,11 @@ pub struct Guarded {
 
 const CANARY: u8 = 0xA5;
 
-fn page_size() -> usize {
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 impl Guarded {
     pub fn new(bytes: &[u8], skew: usize) -> Self {
-        let (page, flags) = (page_size(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let length = (bytes.len() + skew).max(1).next_multiple_of(page);
-        let pages = unsafe {
-            let start =
-                libc::mmap(std::ptr::null_mut(), length + 2 * page, 0, flags, -1, 0).add(page);
-            assert_eq!(libc::mprotect(start, length, libc::PROT_READ | libc::PROT_WRITE), 0);
-            std::slice::from_raw_parts_mut(start.cast(), length)
-        };
+        let length = (bytes.len() + skew).max(1).next_multiple_of(pages::size());
+        let pages =
+            unsafe { std::slice::from_raw_parts_mut(pages::map_between_guards(length), length) };
         let range = length - skew - bytes.len()..length - skew;
         pages.fill(CANARY);
         pages[range.clone()].copy_from_slice(bytes);
@@ -101,9 +93,6 @@ impl Buffer for Guarded {
 
 impl Drop for Guarded {
     fn drop(&mut self) {
-        let page = page_size();
-        unsafe {
-            libc::munmap(self.pages.as_mut_ptr().sub(page).cast(), self.pages.len() + 2 * page)
-        };
+        unsafe { pages::unmap(self.pages.as_mut_ptr(), self.pages.len()) }
     }
 }

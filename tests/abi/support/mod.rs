@@ -1,8 +1,11 @@
 mod buffers;
+#[cfg(unix)]
 pub mod c;
 pub mod case;
+#[cfg(unix)]
 pub mod gpu;
 pub mod memory;
+mod pages;
 pub mod random;
 pub mod reference;
 
@@ -102,6 +105,7 @@ impl Schedule {
     }
 
     /// A closure that named the field would borrow only that, and could not go to a thread.
+    #[cfg(unix)]
     pub fn pointer(&self) -> *const lipv_schedule {
         self.0
     }

@@ -1,0 +1,66 @@
+"""What builds lipv from its source: pip, and a Rust library that depends on it."""
+
+import os
+import sys
+
+import pytest
+from conftest import ROOT, need, run
+from test_install import VARIANCES, assert_prints
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """What pip can be given. Each is made from a git repository of the working tree."""
+    need("git")
+    folder = tmp_path_factory.mktemp("sources")
+    run("git", "init", folder)
+    git = (
+        "git",
+        f"--git-dir={folder}/.git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+    )
+    run(*git, f"--work-tree={ROOT}", "add", ".", cwd=ROOT)
+    run(*git, "commit", "-m", "Snapshot", cwd=folder)
+    run(*git, "checkout", ".", cwd=folder)
+    run(sys.executable, "-m", "build", "--sdist", folder)
+    (sdist,) = folder.glob("dist/*.tar.gz")
+    return {"sdist": sdist, "git": f"git+file://{folder}"}
+
+
+# Saves compiling the dependencies twice.
+SHARED_BUILD = {"SKBUILD_CMAKE_DEFINE": f"LIPV_TARGET_DIR={ROOT}/target/pip"}
+
+
+@pytest.mark.parametrize("source", ["sdist", "git"])
+def test_pip_installs(sources, source, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    python = tmp_path / "bin/python"
+    run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **SHARED_BUILD)
+    installed = {
+        line.split("==")[0] for line in run(python, "-m", "pip", "list", "--format=freeze").split()
+    }
+    assert installed - {"pip", "setuptools"} == {"lipv", "numpy"}
+    code = "import lipv; print(lipv.learned_variance([-1, 0, 1], 0.2, 0.72, 0.9), lipv.__file__)"
+    assert_prints(f"{VARIANCES}.*{tmp_path}", run(python, "-c", code, cwd=tmp_path))
+    (package,) = tmp_path.glob("lib/*/site-packages/lipv")
+    sources = [path for path in ROOT.glob("python/lipv/**/*") if path.suffix in (".py", ".typed")]
+    assert all((package / path.relative_to(ROOT / "python/lipv")).exists() for path in sources)
+
+
+def test_a_rust_library_that_depends_on_lipv_keeps_its_own_name(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/lib.rs").write_text("pub use lipv::lipv_version;")
+    (tmp_path / "Cargo.toml").write_text(
+        '[package]\nname = "user"\nedition = "2024"\n[lib]\ncrate-type = ["cdylib"]\n'
+        f'[dependencies]\nlipv = {{ path = "{ROOT}" }}\n'
+        # As lipv's own, so that what is built already can serve.
+        '[profile.release]\ncodegen-units = 1\nstrip = "debuginfo"\n'
+    )
+    (tmp_path / "Cargo.lock").write_text((ROOT / "Cargo.lock").read_text())
+    target = os.environ.get("CARGO_TARGET_DIR", ROOT / "target/pip")
+    run("cargo", "build", "--release", "--target-dir", target, cwd=tmp_path)
+    dynamic = run("readelf", "-d", f"{target}/release/libuser.so")
+    assert "liblipv" not in dynamic and "NODELETE" in dynamic
