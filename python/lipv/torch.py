@@ -1,11 +1,13 @@
 """The loss for training in PyTorch. Importing this module also registers `torch.ops.lipv`."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from ._abi import Error
 from ._arrays import NUMPY
-from ._calls import LOSS, LOSSES
+from ._calls import LOSS, LOSSES, Call
 from ._dispatch import apply
 from ._generator import NO_NOISE
 from ._options import LossOptions
@@ -43,8 +45,7 @@ def loss(
     The options are those of `Schedule.loss`.
     """
     options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
-    inputs = _tensor(model_output), x0, noise, mask
-    return apply(LOSS, schedule._chain, options, t, inputs, NO_NOISE, None)[0]
+    return _apply(LOSS, schedule, options, t, (model_output, x0, noise, mask))[0]
 
 
 def losses(
@@ -68,11 +69,14 @@ def losses(
     Under the hybrid objective, vb's gradient by `model_output` reaches the v channels only.
     """
     options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
-    inputs = _tensor(model_output), x0, noise, mask
-    return Losses(*apply(LOSSES, schedule._chain, options, t, inputs, NO_NOISE, None))
+    return Losses(*_apply(LOSSES, schedule, options, t, (model_output, x0, noise, mask)))
 
 
-def _tensor(model_output: Any) -> torch.Tensor:
-    if isinstance(model_output, torch.Tensor):
-        return model_output
-    return torch.tensor(NUMPY.adopt("model_output", model_output).copy())
+def _apply(
+    call: Call, schedule: Schedule, options: LossOptions, t: Any, inputs: tuple[Any, ...]
+) -> Sequence[torch.Tensor]:
+    if not isinstance(schedule, Schedule):
+        raise Error(f"schedule is a {type(schedule).__name__}, but must be a lipv.Schedule")
+    if not isinstance(inputs[0], torch.Tensor):
+        inputs = torch.tensor(NUMPY.adopt("model_output", inputs[0]).copy()), *inputs[1:]
+    return apply(call, schedule._chain, options, t, inputs, NO_NOISE, None)

@@ -186,6 +186,14 @@ def test_a_default_device_changes_nothing(device):
         assert_close(everything(*tensors), expected, rtol=0, atol=0)
 
 
+def test_the_loss_takes_an_array_for_a_tensor_but_nothing_else_for_a_schedule():
+    output, x0, noise = inputs("cpu")
+    found = lipv.torch.loss(SCHEDULE, output.numpy(), x0.numpy(), noise, T, data="pixels")
+    assert torch.equal(found, SCHEDULE.loss(output, x0, noise, T, data="pixels").loss)
+    with pytest.raises(lipv.Error, match="schedule is a list"):
+        lipv.torch.losses([0.1, 0.2], output, x0, noise, 1, data="pixels")
+
+
 def freed(tensor):
     tensor = tensor.clone()
     tensor.untyped_storage().resize_(0)
