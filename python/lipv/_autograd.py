@@ -77,7 +77,7 @@ def run_with_autograd(
         if value is not None and type(value) is not Tensor:
             tensors[index] = memory.adopt(call.inputs[index], value)
     options = options and options.checked()
-    _gradients.check_differentiable(call, options, tensors)
+    _gradients.check_differentiable(call, options, t, tensors)
     if type(t) is not int and not isinstance(t, Tensor):
         # The caller may change an array before the backward pass.
         t = torch.from_numpy(whole_numbers("t", t).copy())

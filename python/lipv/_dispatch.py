@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.autograd import forward_ad
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
@@ -24,10 +23,8 @@ from ._options import Options
 from ._run import run
 from ._scalars import NAMES, run_scalars
 from ._tensors import CODES, is_wrapper, memory_on, refuse_tangent, refuse_wrapper
-from ._traced import is_jit_tracing, is_recorded
+from ._traced import in_forward_mode, is_jit_tracing, is_recorded
 
-_unpack_dual: Any = forward_ad.unpack_dual
-_ANY_TENSOR = torch.frombuffer(bytearray(4), dtype=torch.float32)
 _SCALAR_INPUTS = ("v", *NAMES)
 
 
@@ -47,15 +44,14 @@ def _survey(names: Sequence[str], values: Sequence[Any], out: Any) -> tuple[bool
         elif value is not None and type(value) is not float and isinstance(value, Tensor):
             needs_grad = needs_grad or value.requires_grad
             has_wrapper = has_wrapper or is_wrapper(value)
-    # Outside forward mode, a tensor is its own primal.
-    if _unpack_dual(_ANY_TENSOR)[0] is not _ANY_TENSOR:
+    if in_forward_mode():
         for name, value in zip((*names, "out"), (*values, out), strict=True):
             if isinstance(value, Tensor):
                 refuse_tangent(name, value)
     if out is not None and (needs_grad or getattr(out, "requires_grad", False)):
-        if torch.is_grad_enabled():
+        if is_grad_enabled():
             raise Error("a result in out cannot have a gradient: leave out unset, or use no_grad()")
-    return has_wrapper, needs_grad and torch.is_grad_enabled()
+    return has_wrapper, needs_grad and is_grad_enabled()
 
 
 def apply(
@@ -85,6 +81,8 @@ def apply(
             generator = NO_NOISE
         elif generator is None:
             generator = noise.global_key(memory)
+        else:
+            noise.check_recomputation(generator)
     if needs_grad and chain is not None:
         key = None if generator is NO_NOISE else key_of(generator)
         return run_with_autograd(_apply_in_backward, memory, call, chain, options, t, inputs, key)
@@ -140,6 +138,7 @@ def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Ten
     memory = memory_on(device)
     if memory.on_gpu and noise.is_captured(generator, device):
         return result.copy_(noise.gpu_noise(generator, result))
+    noise.check_recomputation(generator)
     run(memory, FILL_NORMAL, None, None, 0, inputs, generator)
     return result
 

@@ -41,6 +41,8 @@ class Generator:
     A shard of a batch gets the noise of the whole if `first_sample` is its first sample's number.
     """
 
+    _is_compiled = False
+
     @uncompiled
     def __init__(self, seed: int, first_sample: int = 0) -> None:
         self._start((integer("seed", seed), 0, integer("first_sample", first_sample)))

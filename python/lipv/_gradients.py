@@ -40,7 +40,11 @@ def inputs_to_save(call: Call, inputs: Sequence[Tensor | None]) -> Sequence[Tens
     return [None] * len(inputs) if call is _calls.ADD_NOISE else inputs
 
 
-def check_differentiable(call: Call, options: Options | None, inputs: Sequence[Any]) -> None:
+def check_differentiable(
+    call: Call, options: Options | None, t: Any, inputs: Sequence[Any]
+) -> None:
+    if getattr(t, "requires_grad", False):
+        raise Error("t requires a gradient, but timesteps are whole numbers: detach it")
     if isinstance(options, StepOptions) and options.threshold is not None:
         raise Error("thresholding has no gradient: use clip, torch.no_grad() or detach()")
     if isinstance(options, LossOptions):

@@ -28,6 +28,9 @@ from ._torch_noise import as_words, refuse_replay
 # Never freed, since a compiled or captured graph may use a chain's tables at any later time.
 _chain_of = cache(from_recipe)
 
+# Keeps the compiler from capturing an operator that waits for the GPU. Older versions have no tag.
+_ON_THE_HOST = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
+
 _OPTION_TYPES = {
     "prediction": "str",
     "variance": "str",
@@ -56,8 +59,10 @@ def call_operator(
     return (results,) if len(call.outputs) == 1 else results
 
 
-def _define(name: str, schema: str, compute: Callable[..., Any], fake: Callable[..., Any]) -> None:
-    torch.library.define(f"lipv::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+def _define(
+    name: str, schema: str, compute: Callable[..., Any], fake: Callable[..., Any], *tags: torch.Tag
+) -> None:
+    torch.library.define(f"lipv::{name}", schema, tags=[torch.Tag.pt2_compliant_tag, *tags])
     torch.library.impl(f"lipv::{name}", ("cpu", "cuda"), compute)
     torch.library.register_fake(f"lipv::{name}", fake)
 
@@ -95,7 +100,7 @@ def _register(call: Call) -> None:
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         tensors, (t, key, ctx.recipe, _, *values) = inputs[:count], inputs[count:]
         ctx.options = options_of(values)
-        _gradients.check_differentiable(call, ctx.options, tensors)
+        _gradients.check_differentiable(call, ctx.options, t, tensors)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(t, key, *_gradients.inputs_to_save(call, tensors))
 
@@ -153,6 +158,7 @@ _define(
     "bool channels_inmost) -> Tensor",
     _variance,
     _fake_variance,
+    *_ON_THE_HOST,
 )
 torch.library.register_autograd("lipv::variance", _variance_backward, setup_context=_save_variance)
 
@@ -166,4 +172,5 @@ _define(
     "(Tensor t, str schedule) -> Tensor",
     lambda t, recipe: table(_chain_of(recipe), t),
     lambda t, recipe: t.new_empty((len(Coefficients._fields), *t.shape), dtype=torch.float64),
+    *_ON_THE_HOST,
 )

@@ -3,7 +3,8 @@
 import threading
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.utils.module_tracker import ModuleTracker
 
 from ._abi import Error
 from ._generator import FixedKey, Generator, Key, key_of
@@ -11,6 +12,7 @@ from ._tensors import TensorMemory
 
 _SEEDS = 2**62
 _MOVING_AN_OFFSET = threading.Lock()
+_TRACKER = ModuleTracker()
 
 
 class _Seed(threading.local):
@@ -46,6 +48,16 @@ def key_from(generator: torch.Generator | None) -> Key:
 
 def global_key(memory: TensorMemory) -> Key:
     return key_from(torch.cuda.default_generators[memory.device.index] if memory.on_gpu else None)
+
+
+def check_recomputation(generator: object) -> None:
+    """Checkpointing runs a forward pass again inside the backward one, with gradients on."""
+    if is_grad_enabled() and _TRACKER.is_bw:
+        if not isinstance(generator, FixedKey | torch.Generator):
+            raise Error(
+                "checkpointing would draw other noise from this generator when it recomputes: "
+                "draw with lipv.normal outside the checkpoint, and pass that as noise"
+            )
 
 
 def is_captured(generator: object, device: torch.device) -> bool:
@@ -98,6 +110,9 @@ def traced_key(generator: object, is_recorded: bool) -> Tensor:
     if is_recorded:
         raise refuse_replay("a traced or exported program")
     if isinstance(generator, Generator) and torch.compiler.is_dynamo_compiling():
+        # A compiled checkpoint would recompute the key from the advanced state. Dynamo leaves one
+        # that assigns an attribute uncompiled, so that `check_recomputation` sees it.
+        generator._is_compiled = True
         state = torch.from_numpy(generator._state)
         key = state.clone()
         state[1:2].add_(1)

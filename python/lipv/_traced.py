@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import _torch_noise as noise
@@ -23,6 +24,13 @@ from ._tensors import has_channels_inmost
 # PyTorch's later versions have no TorchScript tracer.
 _jit: Any = torch.jit
 is_jit_tracing: Callable[[], bool] = _jit.is_tracing if hasattr(_jit, "trace") else bool
+_unpack_dual: Any = forward_ad.unpack_dual
+_ANY_TENSOR = torch.frombuffer(bytearray(4), dtype=torch.float32)
+
+
+def in_forward_mode() -> bool:
+    """Outside it, a tensor is its own primal."""
+    return _unpack_dual(_ANY_TENSOR)[0] is not _ANY_TENSOR
 
 
 def is_recorded() -> bool:

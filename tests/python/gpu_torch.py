@@ -75,6 +75,17 @@ def test_a_step_compiled_into_cuda_graphs_reads_each_timestep_and_draws_afresh()
     assert len(drawn) == 5
 
 
+def test_the_calls_that_run_on_the_host_compile_beside_cuda_graphs():
+    x = inputs("cuda")[1]
+
+    def calls(t):
+        return lipv.variance(x * 2, 0.2, 0.72, 0.9) * SCHEDULE.at(t).beta.sum()
+
+    fast = torch.compile(calls, mode="reduce-overhead", fullgraph=True)
+    for t in torch.tensor(SCHEDULE.timesteps[:8], device="cuda").view(4, 2):
+        torch.testing.assert_close(fast(t), calls(t))
+
+
 def test_repeated_calls_and_freed_schedules_leave_no_memory_behind():
     output, x, noise = inputs("cuda")
     free = []

@@ -1,5 +1,7 @@
 """Every call's gradients."""
 
+from functools import partial
+
 import lipv
 import lipv.torch
 import numpy
@@ -8,6 +10,7 @@ import torch
 from test_torch import SCHEDULE, T, inputs
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 PREDICTIONS = ["epsilon", "sample", "v_prediction"]
 
@@ -68,6 +71,30 @@ def test_the_step_with_generated_noise(device, layout):
         return SCHEDULE.step(output, x, generator=lipv.Generator(2**64 - 1), **options)
 
     check_twice(step, output, x)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_recomputes_the_same_noise_or_is_refused(device, use_reentrant):
+    recomputed = partial(checkpoint, use_reentrant=use_reentrant)
+
+    def gradient(step, wrap=recomputed):
+        torch.manual_seed(1)
+        output, x, _ = leaves(device)
+        wrap(lambda output: step(output, x).square(), output).sum().backward()
+        return output.grad
+
+    def drawn(output, x, generator=None):
+        return SCHEDULE.step(output, x, T, generator=generator)
+
+    def given(output, x, seed=3):
+        return SCHEDULE.step(output, x, T, noise=lipv.normal(x.shape, seed, device=device))
+
+    for step in drawn, given:
+        assert torch.equal(gradient(step), gradient(step, lambda f, output: f(output)))
+    for generator in lipv.Generator(1), numpy.random.default_rng(1):
+        for step in partial(drawn, generator=generator), partial(given, seed=generator):
+            with pytest.raises(lipv.Error, match="checkpointing"):
+                gradient(step)
 
 
 def test_recording_a_gradient_changes_no_value_and_no_draw(device):
@@ -162,6 +189,7 @@ def test_a_gradient_that_lipv_does_not_give_is_refused(device):
         (lambda: SCHEDULE.step(output, x, T, out=x.detach()), "out"),
         (lambda: SCHEDULE.step(output, x, T, temperature=x.sum()), "temperature"),
         (lambda: SCHEDULE.loss(output, x, noise, T, data="pixels", mask=x**2), "mask"),
+        (lambda: SCHEDULE.add_noise(x, noise, x.sum() * 0), "t requires"),
         (lambda: lipv.Schedule(x.ravel().abs()), "betas"),
         (lambda: torch.autograd.grad(loss.sum(), output, create_graph=True), "second gradient"),
     ]:

@@ -14,6 +14,7 @@ from test_torch import SCHEDULE, T, inputs
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -86,6 +87,12 @@ def test_every_operator_passes_opcheck(device):
         torch.library.opcheck(operator, leaves)
 
 
+@pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="PyTorch has no such tag")
+def test_only_the_operators_that_run_on_the_host_stay_out_of_cuda_graphs():
+    for name, waits in ("at", True), ("variance", True), ("step", False), ("loss", False):
+        assert (torch.Tag.cudagraph_unsafe in getattr(torch.ops.lipv, name).default.tags) == waits
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_every_call_compiles_whole_with_its_gradients(device, dynamic):
     tensors, t = inputs(device, torch.float64), torch.tensor(T, device=device)
@@ -150,6 +157,20 @@ def test_generated_noise_has_its_gradient_when_compiled(device):
         with_gradients(f, tensors, lipv.Generator(1)) for f in (compiled(step), step)
     )
     assert_close(found, expected, rtol=1e-12, atol=1e-12)
+
+
+def test_a_compiled_checkpoint_refuses_a_generator_that_it_cannot_rewind(device):
+    output, x, _ = inputs(device)
+    generator = lipv.Generator(1)
+
+    def step(output):
+        return SCHEDULE.step(output, x, T, generator=generator).square()
+
+    def recomputed(output):
+        return checkpoint(step, output, use_reentrant=False)
+
+    with pytest.raises(lipv.Error, match="checkpointing"):
+        compiled(recomputed, fullgraph=False)(output.requires_grad_()).sum().backward()
 
 
 @pytest.mark.parametrize("seeded", [numpy.random.default_rng, torch.Generator().manual_seed])
