@@ -256,3 +256,20 @@ def test_no_call_waits_for_the_gpu_more_often(device, timesteps_on, table_on, ha
 
     ours, theirs = map(waits, KINDS)
     assert all(own <= their for own, their in zip(ours, theirs, strict=True)), (ours, theirs)
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1, 3, 4), (0, 1, 2, 4, 3), (0, 4, 1, 2, 3)])
+@pytest.mark.parametrize("prediction_type", ["epsilon", "sample"])
+def test_permuted_tensors_keep_their_strides(device, order, prediction_type):
+    torch.manual_seed(0)
+    x, output = (torch.randn(2, 3, 4, 5, 6, device=device).permute(order) for _ in range(2))
+    found, expected = (
+        kind(prediction_type=prediction_type).step(output, 500, x, torch.manual_seed(1), False)
+        for kind in KINDS
+    )
+    assert_close(found, expected, check_stride=True, rtol=1e-4, atol=1e-4)
+
+
+def test_half_samples_take_a_number_as_noise(device):
+    x, t = torch.ones(2, 3, dtype=torch.float16, device=device), torch.tensor([500, 600])
+    assert_close(*(kind().add_noise(x, 0.5, t) for kind in KINDS))

@@ -92,5 +92,6 @@ def _with_a_wide_table(
     if sample.dtype in (torch.float32, torch.float64) or sample.is_complex():
         return method(sample, noise, timesteps)
     # The type that the original gives, under autocast too.
-    dtype = (sample.new_empty(0) ** 0.5 * noise.new_empty((0,) * noise.dim())).dtype
+    like = torch.as_tensor(noise)
+    dtype = (sample.new_empty(0) ** 0.5 * like.new_empty((0,) * like.dim())).dtype
     return method(sample.float(), noise, timesteps).to(dtype)

@@ -49,8 +49,12 @@ def step_in_kernel(
 
     # The original's results take after the first term of x0, and its thresholding reshapes them.
     first_term = model_output if options["prediction"] == "sample" else sample
-    if first_term.stride(-1) == 1 or "threshold" in options:
+    if first_term.is_contiguous() or "threshold" in options:
         previous, x0 = previous.contiguous(), x0.contiguous()
+    else:
+        order = torch.empty_like(first_term[:, : sample.shape[1]], device="meta").stride()
+        if order != previous.stride():
+            previous, x0 = (y.new_empty_strided(y.shape, order).copy_(y) for y in (previous, x0))
     return previous, x0.to(model_output.dtype) if first_term is model_output else x0
 
 

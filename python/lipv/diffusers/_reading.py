@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import Error
+from .._traced import in_forward_mode, is_jit_tracing
 
 _STOCK_MODULES = "diffusers.schedulers.scheduling_ddpm", "diffusers.utils.torch_utils"
 _INDEX_TYPES = torch.int64, torch.int32
-# TorchScript is being removed.
-_is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
 
 
 class Step(NamedTuple):
@@ -37,10 +36,11 @@ def is_traced() -> bool:
     """Whether PyTorch is recording or transforming operations, so that it must see each one."""
     return bool(
         torch.compiler.is_compiling()
-        or _is_jit_tracing()
+        or is_jit_tracing()
+        or in_forward_mode()
+        # PyTorch has no public way to ask about these two.
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
     )
 
 
