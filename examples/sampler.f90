@@ -20,7 +20,7 @@ program sampler
   print '(4f10.6)', variances
 
   call check(lipv_schedule_cosine(1000_c_size_t, training))
-  call check(lipv_schedule_respace(training, '50' // c_null_char, schedule))
+  call check(lipv_schedule_respace(training, '50', schedule))
   call lipv_schedule_free(training)
   call check(lipv_schedule_timesteps(schedule, timesteps, steps))
 

@@ -1,10 +1,11 @@
 ! lipv for Fortran 2008 and later. Compile this file with your program; lipv.h is the manual.
 !
 ! Each function has the arguments that it has in C, and unsigned integers are signed here. Give
-! tensors with c_loc(), sizes of structs with c_sizeof(), and end a spacing with c_null_char.
+! tensors with c_loc() and sizes of structs with c_sizeof(). A spacing is an ordinary string.
 module lipv
   use, intrinsic :: iso_c_binding
   implicit none
+  private :: respace_c_string
 
   integer(c_int32_t), parameter :: LIPV_OK = 0
   integer(c_int32_t), parameter :: LIPV_ERROR_NULL = 1
@@ -205,9 +206,9 @@ module lipv
       type(c_ptr), intent(inout) :: out
     end function
 
-    function lipv_schedule_respace(schedule, spacing, out) bind(c)
+    function respace_c_string(schedule, spacing, out) bind(c, name='lipv_schedule_respace')
       import
-      integer(c_int32_t) :: lipv_schedule_respace
+      integer(c_int32_t) :: respace_c_string
       type(c_ptr), value :: schedule
       character(kind=c_char), intent(in) :: spacing(*)
       type(c_ptr), intent(inout) :: out
@@ -388,6 +389,15 @@ module lipv
   end interface
 
 contains
+
+  function lipv_schedule_respace(schedule, spacing, out) result(status)
+    integer(c_int32_t) :: status
+    type(c_ptr), value :: schedule
+    character(*), intent(in) :: spacing
+    type(c_ptr), intent(inout) :: out
+
+    status = respace_c_string(schedule, spacing // c_null_char, out)
+  end function
 
   ! The text that lipv_last_error, lipv_status_string or lipv_version points to.
   function lipv_text(address) result(text)

@@ -10,7 +10,7 @@
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
- *   may be exactly an input of the same size and type; any other overlap is refused.
+ *   may be exactly an input of the same size and type. Any other overlap of buffers is refused.
  *
  *   Array values follow IEEE: a NaN stays in its own element, and overflow gives infinity. Apart
  *   from which NaN it is, a result's bits do not depend on its neighbours, its position, the SIMD
@@ -128,7 +128,7 @@
 // spacing: the multiples of the smallest integer stride that gives exactly n steps.
 #define LIPV_SPACING_DDIM 1
 
-// spacing: i * (T div n) + offset, the default of diffusers.
+// spacing: i * (T div n) + offset, the default of diffusers. T is the number of training steps.
 #define LIPV_SPACING_LEADING 2
 
 // spacing: round(T - i * T / n) - 1.
@@ -270,10 +270,11 @@ typedef struct {
   void *stream;
   // Runs large calls on the host's threads in place of lipv's, unless NULL. Straight after a
   // network that is much faster, because the host's are awake. Each needs 128 KiB of stack. A
-  // forked child ignores this, since its parent's threads are gone.
+  // child forked after lipv was loaded ignores this, since its parent's threads are gone.
   lipv_parallel parallel;
   // The most threads that the call uses, which is also the number that `parallel` is asked for.
-  // 0 means lipv_num_threads(). A limit from lipv_set_num_threads or LIPV_NUM_THREADS still holds.
+  // Without `parallel`, 0 means lipv_num_threads().
+  // A limit from lipv_set_num_threads or LIPV_NUM_THREADS still holds.
   size_t threads;
 } lipv_batch;
 
@@ -609,14 +610,14 @@ const char *lipv_status_string(lipv_status status);
 // it. Up to 4,096 living threads can each hold one.
 const char *lipv_last_error(void);
 
-// Sets the most threads that a call may use, the caller's included, for the whole process.
+// Limits the threads of every call, the caller's included, for the whole process.
 //
 // n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call wakes lipv's threads
-// from about 100 microseconds of work, and uses the host's (see lipv_batch) from about 10.
+// LIPV_NUM_THREADS, else the cores that the caller may use, up to OMP_NUM_THREADS. A call wakes
+// lipv's threads from about 100 microseconds of work, and the host's (see lipv_batch) from 10.
 lipv_status lipv_set_num_threads(int32_t n);
 
-// The most threads that a call may use.
+// The most threads that a call uses, unless its batch gives a number.
 int32_t lipv_num_threads(void);
 
 // Sets the SIMD level, one of LIPV_SIMD_*, for the whole process. Results do not depend on it.

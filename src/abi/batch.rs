@@ -211,8 +211,11 @@ unsafe fn advance(generator: *mut lipv_generator) {
 unsafe fn run<K: Formula>(job: &Job, handle: Option<&lipv_schedule>) -> Result {
     // SAFETY: the caller's buffers are as large as the job says.
     let Some(job) = unsafe { job.check::<K>() }? else { return Ok(()) };
-    match job.stream() {
-        None => cpu::run::<K>(job),
-        Some(stream) => cuda::run::<K>(job, handle.map(|handle| &handle.on_gpus), stream),
+    // SAFETY: the caller has said where they are.
+    unsafe {
+        match job.stream() {
+            None => cpu::run::<K>(job),
+            Some(stream) => cuda::run::<K>(job, handle.map(|handle| &handle.on_gpus), stream),
+        }
     }
 }

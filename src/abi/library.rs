@@ -66,11 +66,11 @@ pub extern "C" fn lipv_last_error() -> *const c_char {
     message::get()
 }
 
-/// Sets the most threads that a call may use, the caller's included, for the whole process.
+/// Limits the threads of every call, the caller's included, for the whole process.
 ///
 /// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-/// LIPV_NUM_THREADS, else OMP_NUM_THREADS, else all available cores. A call wakes lipv's threads
-/// from about 100 microseconds of work, and uses the host's (see lipv_batch) from about 10.
+/// LIPV_NUM_THREADS, else the cores that the caller may use, up to OMP_NUM_THREADS. A call wakes
+/// lipv's threads from about 100 microseconds of work, and the host's (see lipv_batch) from 10.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
     guard(move || {
@@ -84,7 +84,7 @@ pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
     })
 }
 
-/// The most threads that a call may use.
+/// The most threads that a call uses, unless its batch gives a number.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_num_threads() -> i32 {
     threads::count() as i32

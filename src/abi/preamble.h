@@ -10,7 +10,7 @@
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
- *   may be exactly an input of the same size and type; any other overlap is refused.
+ *   may be exactly an input of the same size and type. Any other overlap of buffers is refused.
  *
  *   Array values follow IEEE: a NaN stays in its own element, and overflow gives infinity. Apart
  *   from which NaN it is, a result's bits do not depend on its neighbours, its position, the SIMD

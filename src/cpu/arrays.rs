@@ -53,7 +53,7 @@ impl<F: Float> Arrays<F> {
     fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
         let bytes = self.count * size_of::<F>();
         self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
-        let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), (None, 0));
+        let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), None);
         if threads.count == 1 {
             return run(self, step);
         }
@@ -70,7 +70,8 @@ impl<F: Float> Arrays<F> {
     pub(super) fn map<S: Simd>(self, simd: S, function: impl Function<F>) {
         // Without a loop, the compiler does not prepare the general path in advance.
         if (1..=F::LANES).contains(&self.count) {
-            return self.map_one(simd, &function, 0, self.count);
+            // SAFETY: these are all the elements.
+            return unsafe { self.map_one(simd, &function, 0, self.count) };
         }
         // The first few align the stores, which streaming needs and the others gain by.
         let long = self.count >= 16 * F::LANES;
@@ -78,13 +79,16 @@ impl<F: Float> Arrays<F> {
             (0, if long { self.out.align_offset(VECTOR) } else { self.count });
         while done < self.count {
             let end = self.count.min(done + singles);
-            self.map_singly(simd, &function, done..end);
-            done = if const { is_wide::<S>() } {
-                self.map_quickly::<S, 4>(simd, &function, end)
-            } else if const { is_medium::<S>() } {
-                self.map_quickly::<S, 2>(simd, &function, end)
-            } else {
-                self.map_quickly::<S, 1>(simd, &function, end)
+            // SAFETY: `end` is `count`, or else aligned and below it.
+            done = unsafe {
+                self.map_singly(simd, &function, done..end);
+                if const { is_wide::<S>() } {
+                    self.map_quickly::<S, 4>(simd, &function, end)
+                } else if const { is_medium::<S>() } {
+                    self.map_quickly::<S, 2>(simd, &function, end)
+                } else {
+                    self.map_quickly::<S, 1>(simd, &function, end)
+                }
             };
             // Where most vectors need care, trying the quick way only wastes time.
             singles = if done == end { 16 * F::LANES } else { 2 * F::LANES };
@@ -94,9 +98,12 @@ impl<F: Float> Arrays<F> {
         }
     }
 
-    /// Starts at an aligned element, and returns the first that is left over or needs more care.
+    /// Returns the first element that is left over or needs more care.
+    ///
+    /// # Safety
+    /// `done` must be `count`, or an element at which `out` is aligned.
     #[inline(always)]
-    fn map_quickly<S: Simd, const N: usize>(
+    unsafe fn map_quickly<S: Simd, const N: usize>(
         self,
         simd: S,
         function: &impl Function<F>,
@@ -118,17 +125,35 @@ impl<F: Float> Arrays<F> {
         done
     }
 
+    /// # Safety
+    /// The range must end by `count`.
     #[inline(always)]
-    fn map_singly<S: Simd>(self, simd: S, function: &impl Function<F>, mut range: Range<usize>) {
+    unsafe fn map_singly<S: Simd>(
+        self,
+        simd: S,
+        function: &impl Function<F>,
+        mut range: Range<usize>,
+    ) {
         while range.start < range.end {
-            self.map_one(simd, function, range.start, F::LANES.min(range.end - range.start));
+            // SAFETY: these elements are in the range.
+            unsafe {
+                self.map_one(simd, function, range.start, F::LANES.min(range.end - range.start))
+            };
             range.start += F::LANES;
         }
     }
 
+    /// # Safety
+    /// These elements must be below `self.count`.
     #[inline(always)]
-    fn map_one<S: Simd>(self, simd: S, function: &impl Function<F>, start: usize, count: usize) {
-        // SAFETY: callers keep these elements below `self.count`.
+    unsafe fn map_one<S: Simd>(
+        self,
+        simd: S,
+        function: &impl Function<F>,
+        start: usize,
+        count: usize,
+    ) {
+        // SAFETY: the caller's promise.
         unsafe {
             let v = Lanes::<S, F>::load(simd, self.v.add(start), count);
             function.of(v).store(self.out.add(start), count);

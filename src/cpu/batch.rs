@@ -22,8 +22,10 @@ const PICOSECONDS_PER_NORMAL: usize = 400;
 const PICOSECONDS_PER_RANK: usize = 1000;
 const PICOSECONDS_PER_SAMPLE: usize = 2000;
 
+/// # Safety
+/// The job's buffers must be in host memory.
 #[inline(always)]
-pub fn run<K: Formula>(job: Checked) -> Result {
+pub unsafe fn run<K: Formula>(job: Checked) -> Result {
     if !job.form().inputs.contains(Input::Mask as usize) {
         return run_once::<K>(job);
     }
@@ -53,7 +55,7 @@ fn run_in<F: Float>(
         + job.draw().map_or(0, |_| PICOSECONDS_PER_NORMAL)
         + job.rank().map_or(0, |_| PICOSECONDS_PER_RANK);
     let per_sample = job.sample_size().saturating_mul(per_element).max(PICOSECONDS_PER_SAMPLE);
-    let threads = Threads::for_work(per_sample.saturating_mul(job.batch()), job.team());
+    let threads = Threads::for_work(per_sample.saturating_mul(job.batch()), Some(job));
     match job.rank() {
         Some(rank) => return ranked(&context, threads, rank, to_rank),
         None if job.sample_size() <= Block::capacity::<F>() => small_samples(&context, threads),

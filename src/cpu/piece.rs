@@ -9,13 +9,14 @@ use crate::math::formula::{AVERAGES, Elements, FACTORS, Factor, Form, Formula, I
 use fearless_simd::prelude::*;
 use std::ops::Range;
 
-/// Where the lanes get the numbers that belong to their sample.
+/// Where the lanes get the numbers that belong to their sample. The caller of a method promises that
+/// there are numbers for `N` whole vectors, and that the factor is present.
 pub trait Numbers<F: Float> {
     /// Whether the lanes are a long row's, of which much is likely still to come.
     const PREFETCHES: bool;
 
-    fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>>;
-    fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N>;
+    unsafe fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>>;
+    unsafe fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N>;
 }
 
 /// One sample for all the lanes. It is held by value, so the compiler knows that no store changes it.
@@ -28,7 +29,7 @@ impl<F: Float> Numbers<F> for Sample<F> {
     const PREFETCHES: bool = true;
 
     #[inline(always)]
-    fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>> {
+    unsafe fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>> {
         self.step.map(
             #[inline(always)]
             |value| Lanes::splat(simd, value),
@@ -36,7 +37,7 @@ impl<F: Float> Numbers<F> for Sample<F> {
     }
 
     #[inline(always)]
-    fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N> {
+    unsafe fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N> {
         Lanes::splat(simd, self.factors[factor])
     }
 }
@@ -53,14 +54,14 @@ impl<F: Float> Numbers<F> for Samples<F> {
 
     /// The compiler drops the fields that the formula does not use.
     #[inline(always)]
-    fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>> {
+    unsafe fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>> {
         Coefficients::indices().map(
             #[inline(always)]
             |field| {
                 Lanes(per_vector!(i => F::Vector::from_fn(
                     simd,
                     #[inline(always)]
-                    // SAFETY: the promise made to `Piece::apply`.
+                    // SAFETY: the caller's promise.
                     |lane| unsafe { *(*self.steps.add(self.first + i * F::LANES + lane)).cast::<F>().add(field) },
                 )))
             },
@@ -68,8 +69,8 @@ impl<F: Float> Numbers<F> for Samples<F> {
     }
 
     #[inline(always)]
-    fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N> {
-        // SAFETY: the promise made to `Piece::apply`.
+    unsafe fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N> {
+        // SAFETY: the caller's promise.
         unsafe { Lanes::load(simd, self.factors[factor].add(self.first), F::LANES) }
     }
 }
@@ -134,12 +135,14 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     }
     #[inline(always)]
     fn step(&self) -> Coefficients<Self::Real> {
-        self.numbers.step(self.simd)
+        // SAFETY: the promise made to `apply`.
+        unsafe { self.numbers.step(self.simd) }
     }
     #[inline(always)]
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real {
         match self.operands.form.factors.contains(factor as usize) {
-            true => self.numbers.factor(self.simd, factor as usize),
+            // SAFETY: the promise made to `apply`.
+            true => unsafe { self.numbers.factor(self.simd, factor as usize) },
             false => otherwise,
         }
     }

@@ -49,8 +49,9 @@ pub fn run(threads: usize, work: &(dyn Fn(usize) + Sync)) {
     IN_USE.store(false, SeqCst);
 }
 
-/// For a forked child, which has none of its parent's threads.
-pub fn forget_helpers() {
+/// # Safety
+/// Only for a forked child, which has none of its parent's threads.
+pub unsafe fn forget_helpers() {
     BELLS.iter().take(HELPERS.swap(0, SeqCst) + 2).for_each(|bell| bell.store(null_mut(), SeqCst));
     POSTED.store(null_mut(), SeqCst);
     READERS.store(0, SeqCst);

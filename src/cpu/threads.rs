@@ -1,7 +1,7 @@
 //! How many threads a call uses and whose they are, and a parallel loop in which the caller works too.
 
 use super::pool;
-use crate::job::lipv_parallel;
+use crate::job::{Checked, lipv_parallel};
 use crate::platform;
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -30,7 +30,8 @@ static FORKED: AtomicBool = AtomicBool::new(false);
 pub fn prepare() {
     unsafe extern "C" fn forget_the_parent() {
         FORKED.store(true, Relaxed);
-        pool::forget_helpers();
+        // SAFETY: this runs in a forked child.
+        unsafe { pool::forget_helpers() };
     }
     LazyLock::force(&CORES_AT_LOAD);
     platform::in_each_forked_child(forget_the_parent);
@@ -49,9 +50,10 @@ fn limit() -> usize {
 pub fn count() -> usize {
     let cores = || platform::allowed_processors().unwrap_or(usize::MAX).min(*CORES_AT_LOAD);
     let count = match limit() {
-        NO_LIMIT => {
-            remembered(&DEFAULT, || from_environment(c"OMP_NUM_THREADS").unwrap_or_else(cores))
-        }
+        // OpenMP may have pinned the caller to one core, and lipv's threads would inherit that.
+        NO_LIMIT => remembered(&DEFAULT, || {
+            cores().min(from_environment(c"OMP_NUM_THREADS").unwrap_or(NO_LIMIT))
+        }),
         limit => limit,
     };
     count.min(MOST_THREADS)
@@ -87,9 +89,10 @@ pub struct Threads {
 impl Threads {
     const ONE: Self = Self { count: 1, host: None, team: 1 };
 
-    /// As many as pay for this much work. `most` and `host` are those of a `lipv_batch`.
+    /// As many as pay for this much work, of the threads that a checked job may use.
     #[inline(always)]
-    pub fn for_work(picoseconds: usize, (host, most): (lipv_parallel, usize)) -> Self {
+    pub fn for_work(picoseconds: usize, job: Option<Checked>) -> Self {
+        let (host, most) = job.map_or((None, 0), Checked::team);
         let useful = picoseconds / PICOSECONDS_PER_THREAD;
         let host = host.filter(|_| !FORKED.load(Relaxed));
         if useful < 2 || (host.is_none() && picoseconds < PICOSECONDS_TO_WAKE) {

@@ -23,8 +23,10 @@ struct Queue<'a> {
     tables: Option<&'a Tables>,
 }
 
+/// # Safety
+/// `stream` must be NULL or a stream.
 #[inline(never)]
-pub fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Handle) -> Result {
+pub unsafe fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Handle) -> Result {
     let context = &enter_context(Driver::get()?, job, stream)?;
     let t = job.steps().map(|steps| steps.times).filter(|times| times.count > 0);
     let times = match t.map_or(Ok(None), |times| device_of(context.driver, times.address))? {

@@ -54,25 +54,33 @@ impl Tables {
             }
             driver.cuStreamGetId(stream, &mut id)?;
             let lock = || self.uses.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(last) = lock().iter().find(|u| (u.context, u.stream) == (context.id, id)) {
-                return driver.cuEventRecord(last.event, stream);
-            }
-            // Hosts may make streams without end, so an event that has passed serves the next.
-            let passed = driver.beside_captures(|| {
-                let is_free = |u: &LastUse| u.context == context.id && driver.has_passed(u.event);
+            // The driver may block, so an entry is taken out of the list while it is in use.
+            let take = |wanted: &dyn Fn(&LastUse) -> bool| {
                 let mut uses = lock();
-                Ok(uses.iter().position(is_free).map(|index| uses.swap_remove(index).event))
-            })?;
-            let mut event = passed.unwrap_or(0);
-            if passed.is_none() {
-                driver.cuEventCreate(&mut event, EVENT_DISABLE_TIMING)?;
+                let index = uses.iter().position(|u| u.context == context.id && wanted(u));
+                index.map(|index| uses.remove(index))
+            };
+            let put = |last| {
+                let mut uses = lock();
+                make_room(&mut uses, 1).map(|()| uses.push(last))
+            };
+            // Hosts may make streams without end, so the oldest event serves again once it has passed.
+            let mut event = 0;
+            match take(&|last| last.stream == id).or_else(|| take(&|_| true)) {
+                Some(last)
+                    if last.stream == id
+                        || driver.beside_captures(|| Ok(driver.has_passed(last.event)))? =>
+                {
+                    event = last.event
+                }
+                busy => {
+                    busy.map(put).transpose()?;
+                    driver.cuEventCreate(&mut event, EVENT_DISABLE_TIMING)?;
+                }
             }
-            driver.cuEventRecord(event, stream)?;
-            let mut uses = lock();
-            make_room(&mut uses, 1)?;
-            uses.push(LastUse { context: context.id, stream: id, event });
+            let recorded = driver.cuEventRecord(event, stream);
+            put(LastUse { context: context.id, stream: id, event }).and(recorded)
         }
-        Ok(())
     }
 }
 

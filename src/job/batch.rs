@@ -40,10 +40,11 @@ pub struct lipv_batch {
     pub stream: *mut c_void,
     /// Runs large calls on the host's threads in place of lipv's, unless NULL. Straight after a
     /// network that is much faster, because the host's are awake. Each needs 128 KiB of stack. A
-    /// forked child ignores this, since its parent's threads are gone.
+    /// child forked after lipv was loaded ignores this, since its parent's threads are gone.
     pub parallel: lipv_parallel,
     /// The most threads that the call uses, which is also the number that `parallel` is asked for.
-    /// 0 means lipv_num_threads(). A limit from lipv_set_num_threads or LIPV_NUM_THREADS still holds.
+    /// Without `parallel`, 0 means lipv_num_threads().
+    /// A limit from lipv_set_num_threads or LIPV_NUM_THREADS still holds.
     pub threads: size_t,
 }
 
@@ -99,6 +100,12 @@ impl<'a> Job<'a> {
             stream.is_some() || batch.stream.is_null(),
             LIPV_ERROR_CONFLICT,
             "stream is set, but device is not LIPV_DEVICE_CUDA"
+        );
+        // OpenMP may have pinned the caller to one core, so lipv cannot tell how large a team is.
+        require!(
+            batch.parallel.is_none() || batch.threads > 0,
+            LIPV_ERROR_MISSING,
+            "parallel is set, but threads is 0: give the team's size, such as omp_get_max_threads()"
         );
         require!(
             batch.batch.checked_mul(batch.sample_size).is_some_and(|count| count < 1 << 60),

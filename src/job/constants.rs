@@ -13,7 +13,7 @@ pub const LIPV_SIMD_AVX512: i32 = 3;
 pub const LIPV_SPACING_OPENAI: i32 = 0;
 /// spacing: the multiples of the smallest integer stride that gives exactly n steps.
 pub const LIPV_SPACING_DDIM: i32 = 1;
-/// spacing: i * (T div n) + offset, the default of diffusers.
+/// spacing: i * (T div n) + offset, the default of diffusers. T is the number of training steps.
 pub const LIPV_SPACING_LEADING: i32 = 2;
 /// spacing: round(T - i * T / n) - 1.
 pub const LIPV_SPACING_TRAILING: i32 = 3;

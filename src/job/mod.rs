@@ -1,7 +1,7 @@
 //! A batch of work, described so that any back end can run any formula over it.
 //!
 //! Each call has a safe constructor, beside the C struct that it reads. Only [`Job::check`] trusts
-//! the caller's pointers, and back ends see a job only through what that returns.
+//! the caller's buffers, and back ends see a job only through what that returns.
 
 mod batch;
 mod checked;

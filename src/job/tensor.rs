@@ -5,7 +5,7 @@ use crate::error::{Result, refuse};
 use crate::math::formula::Set;
 use std::ffi::c_void;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dtype {
     #[default]
     F32,
@@ -48,7 +48,7 @@ impl Dtype {
 }
 
 /// Where a tensor's elements lie in its buffer.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Packing {
     #[default]
     Dense,

@@ -92,7 +92,7 @@ pub trait Elements {
 }
 
 /// Everything about a job that selects code: its choices, and which tensors it has.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Form {
     pub choices: Choices,
     pub inputs: Set,
@@ -104,7 +104,7 @@ pub struct Form {
 }
 
 /// Some numbers below 8.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Set(u8);
 
 impl Set {
@@ -151,7 +151,7 @@ impl std::ops::BitAnd for Set {
 }
 
 /// The caller's options that select code.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Choices {
     pub prediction: Prediction,
     pub variance: VarianceKind,
@@ -160,7 +160,7 @@ pub struct Choices {
     pub data: Data,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Prediction {
     #[default]
     Epsilon,
@@ -168,7 +168,7 @@ pub enum Prediction {
     Velocity,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum VarianceKind {
     #[default]
     LearnedRange,
@@ -185,7 +185,7 @@ impl VarianceKind {
 }
 
 /// What is done to the predicted x0.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Limit {
     #[default]
     None,
@@ -193,14 +193,14 @@ pub enum Limit {
     Threshold,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Objective {
     #[default]
     Hybrid,
     Bound,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Data {
     #[default]
     Pixels,

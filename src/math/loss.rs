@@ -109,9 +109,13 @@ impl Formula for Loss {
         if !form.averages.is_empty() {
             let (mse, weight) = (miss * miss, settings.vb_weight);
             let both = E::Real::select(weight.is_zero(), mse, weight.mul_add(vb, mse));
-            e.average(Self::LOSS, counted(count, if hybrid { both } else { vb }));
+            let mut terms = [counted(count, if hybrid { both } else { vb }), counted(count, vb)];
+            if form.choices.data == Data::Continuous && !form.above_lowest {
+                terms = [finite_below(terms[0]), finite_below(terms[1])];
+            }
+            e.average(Self::LOSS, terms[0]);
             e.average(Self::MSE, counted(count, mse));
-            e.average(Self::VB, counted(count, vb));
+            e.average(Self::VB, terms[1]);
         }
     }
 }
@@ -122,6 +126,12 @@ fn counted<R: Real>(count: Option<R>, value: R) -> R {
         Some(count) => count.scales(value),
         None => value,
     }
+}
+
+/// A log density can be hugely negative, and minus infinity would cancel plus infinity to NaN.
+#[inline(always)]
+fn finite_below<R: Real>(value: R) -> R {
+    value.at_least(value.constant(if R::DOUBLE { -1e290 } else { -1e38 }))
 }
 
 /// The network's variance, through u = f gap = log(Sigma / beta_tilde).
@@ -177,9 +187,7 @@ fn bound<E: Elements>(
             }
             Data::Continuous => {
                 let pull = z.scales(shrink);
-                // Minus infinity would cancel an infinite z * pull to NaN, in this term or in a sum.
-                let floor = v.constant(if E::Real::DOUBLE { -1e290 } else { -1e38 });
-                let twice = step.log_variance(v).at_least(floor) + LOG_TWO_PI + z * pull;
+                let twice = finite_below(step.log_variance(v)) + LOG_TWO_PI + z * pull;
                 [twice * (LOG2_E / 2.0), pull * step.error_scale, (z * pull - 1.0) * -0.5]
             }
         },

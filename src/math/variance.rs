@@ -12,7 +12,8 @@
 //!
 //! The error bound is 4 + 2 |v| gap ULP. In units of 2^-53, each at most one ULP, f64 spends 2 on
 //! the square root and under 2 on the polynomial; and, times |v| gap / 2, it spends 2.1 on gap,
-//! 1 on the product and 0.3 on the range reduction.
+//! 1 on the product and 0.3 on the range reduction. Rounding the scaled coefficients takes most of
+//! what is left: the worst error found is 0.95 of the bound.
 
 use super::curve::Curve;
 use super::exp::{exp, scaled_exp};

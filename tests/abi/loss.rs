@@ -178,6 +178,20 @@ fn no_finite_v_gives_nan() {
 }
 
 #[test]
+fn a_mask_does_not_scale_runaway_terms_into_nan() {
+    let start = |values: &[f64]| [values, &[0.0; 30]].concat();
+    let case = Case::new(Call::Loss, Schedule::linear(1000).respace("10"), vec![0], 1, 32).with([
+        ("model", start(&[0.0, 0.5])),
+        ("v", start(&[-3e38, -300.0])),
+        ("x0", start(&[0.0; 2])),
+        ("noise", start(&[0.0; 2])),
+        ("mask", start(&[1.0; 2])),
+    ]);
+    let results = Case { data: LIPV_DATA_CONTINUOUS, ..case }.in_dtype(LIPV_F32).run(&Host);
+    assert_eq!([results["loss"][0], results["vb"][0]], [f64::INFINITY; 2]);
+}
+
+#[test]
 fn a_vb_weight_of_zero_leaves_the_mse() {
     let inputs = [("model", 0.1), ("v", -300.0), ("x0", 0.2), ("noise", 0.0)];
     let case = Case::new(Call::Loss, Schedule::linear(1000), vec![1], 1, 1)

@@ -82,6 +82,8 @@ impl<A> Call<A> {
     }
 }
 
+extern "C" fn no_team(_: unsafe extern "C" fn(*mut c_void), _: *mut c_void, _: u32, _: u32) {}
+
 /// Each row changes some fields of a good call, and gives the status and words to expect. The
 /// generator is in the memory that must stay untouched.
 macro_rules! refusals {
@@ -117,6 +119,7 @@ macro_rules! network_refusals {
             batch.dtype = 0 => LIPV_ERROR_ENUM "dtype is 0";
             batch.device = 2 => LIPV_ERROR_ENUM "device is 2";
             batch.stream = $f.part(9) => LIPV_ERROR_CONFLICT "stream";
+            batch.parallel = Some(no_team) => LIPV_ERROR_MISSING "threads is 0";
             args.model_output_size = 0 => LIPV_ERROR_MISSING "model_output_size";
             args.model_output_size = 12 => LIPV_ERROR_CONFLICT "LIPV_VARIANCE_FIXED_SMALL";
             args.model_output_size = 96 => LIPV_ERROR_CONFLICT "must be 24, counted in elements";

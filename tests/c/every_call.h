@@ -95,7 +95,7 @@ static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, i
     lipv_loss_args loss;
     REQUIRE(!LIPV(batch_init)(&batch, sizeof batch, dtype, BATCH, size) && !LIPV(step_init)(&step, sizeof step));
     REQUIRE(!LIPV(batch_init)(&doubled, sizeof doubled, dtype, BATCH, 2 * size) && !LIPV(loss_init)(&loss, sizeof loss));
-    batch.parallel = host_team;
+    batch.parallel = host_team, batch.threads = host_team ? LIPV(num_threads)() : 0;
 
 #define HASH(status, buffer, length) (REQUIRE(status == LIPV_OK), hash = mix(hash, buffer, length))
     HASH(LIPV(normal)(&doubled, &generator, model), model, 2 * bytes);

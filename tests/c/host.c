@@ -154,7 +154,8 @@ int main(int argc, char **argv) {
         REQUIRE(threads_started == 0);
         check_all(NULL);
         REQUIRE(threads_started == 3 && LIPV(num_threads)() == 4);
-        REQUIRE(threads_from(" 7 ", "5") == 7 && threads_from(NULL, "5,2") == 5 && threads_from("", "6") == 6);
+        REQUIRE(threads_from(" 7 ", "5") == 7 && threads_from(NULL, "1,2") == 1 && threads_from("", "1") == 1);
+        REQUIRE(threads_from(NULL, "1000") == threads_from(NULL, NULL));
         REQUIRE(threads_from(NULL, NULL) <= CPU_COUNT(&cores) && threads_from("many", "0") == threads_from(NULL, NULL));
     }
     WHEN("allocation") {

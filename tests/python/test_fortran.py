@@ -42,6 +42,21 @@ def test_every_output_is_read_afresh(prefix, tmp_path, optimisation):
     assert list(map(float, printed.split())) == [numpy.ravel(value)[0] for value in expected]
 
 
+def test_a_spacing_ends_where_its_string_does(prefix, tmp_path):
+    spacings = ["text(1:3)", "text", "'25' // c_null_char"]
+    lines = [
+        "use lipv",
+        "character(12) :: text = '100,50'",
+        "type(c_ptr) :: full, kept",
+        "if (lipv_schedule_cosine(1000_c_size_t, 0d0, 0d0, full) /= 0) stop 1",
+    ]
+    for spacing in spacings:
+        lines.append(f"if (lipv_schedule_respace(full, {spacing}, kept) /= 0) stop 2")
+        lines.append("print *, lipv_schedule_length(kept)")
+    (tmp_path / "check.f90").write_text("\n".join([*lines, "end"]))
+    assert fortran(prefix, tmp_path, "check.f90").split() == ["100", "150", "25"]
+
+
 def test_the_module_has_every_constant_and_layout(prefix, tmp_path):
     fields = abi_list("field")
     structs = dict.fromkeys(struct for struct, *_ in fields)
