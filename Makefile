@@ -55,6 +55,7 @@ install:
 	DESTDIR="$(DESTDIR)" cmake --install build/cmake --prefix "$(PREFIX)"
 
 # A virtual environment with one of the dependency groups of pyproject.toml.
+.PRECIOUS: $(VENV)/.%
 $(VENV)/.%: pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet 'pip>=25.1'

@@ -34,7 +34,7 @@ dist-%: $(CROSS)/bin/cargo $(VENV)/.dist
 	$(WITH_CROSS) cmake --build build/$*
 	rm -rf build/$(TREE) && cmake --install build/$* --prefix build/$(TREE)
 	mkdir -p dist && cd build && cmake -E tar $(if $(findstring windows,$*),cf ../dist/$(TREE).zip --format=zip,czf ../dist/$(TREE).tar.gz) $(TREE)
-	$(WITH_CROSS) pip wheel --quiet --no-deps --wheel-dir dist . -C wheel.tags=py3-none-$(word 3,$($*)) \
+	$(WITH_CROSS) pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist . -C wheel.tags=py3-none-$(word 3,$($*)) \
 		$(SETTINGS:%=-C cmake.define.%) -C cmake.define.LIPV_CARGO_BUILD="$(BUILD)" \
 		-C cmake.define.LIPV_TARGET_DIR="$(CROSS_DIR)" -C install.strip=false
 

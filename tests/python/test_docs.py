@@ -29,7 +29,7 @@ def test_sample(language, code, output, prefix, tmp_path):
     else:
         assert language == "sh"
         need("pkg-config")
-        # `make test` is what is running now.
+        # The tests are what is running now.
         script = code.replace("$HOME", str(tmp_path)).replace("make test", "make -n test")
         printed = run("bash", "-ec", script, cwd=ROOT)
     assert output in printed
