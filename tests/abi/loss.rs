@@ -180,9 +180,9 @@ fn no_finite_v_gives_nan() {
 #[test]
 fn a_mask_does_not_scale_runaway_terms_into_nan() {
     let start = |values: &[f64]| [values, &[0.0; 30]].concat();
-    let case = Case::new(Call::Loss, Schedule::linear(1000).respace("10"), vec![0], 1, 32).with([
+    let case = Case::new(Call::Loss, Schedule::linear(1000), vec![0], 1, 32).with([
         ("model", start(&[0.0, 0.5])),
-        ("v", start(&[-3e38, -300.0])),
+        ("v", start(&[-3e38, -1000.0])),
         ("x0", start(&[0.0; 2])),
         ("noise", start(&[0.0; 2])),
         ("mask", start(&[1.0; 2])),
