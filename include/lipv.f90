@@ -5,7 +5,6 @@
 module lipv
   use, intrinsic :: iso_c_binding
   implicit none
-  private :: respace_c_string
 
   integer(c_int32_t), parameter :: LIPV_OK = 0
   integer(c_int32_t), parameter :: LIPV_ERROR_NULL = 1
@@ -206,9 +205,9 @@ module lipv
       type(c_ptr), intent(inout) :: out
     end function
 
-    function respace_c_string(schedule, spacing, out) bind(c, name='lipv_schedule_respace')
+    function lipv_respace_c_string(schedule, spacing, out) bind(c, name='lipv_schedule_respace')
       import
-      integer(c_int32_t) :: respace_c_string
+      integer(c_int32_t) :: lipv_respace_c_string
       type(c_ptr), value :: schedule
       character(kind=c_char), intent(in) :: spacing(*)
       type(c_ptr), intent(inout) :: out
@@ -396,7 +395,7 @@ contains
     character(*), intent(in) :: spacing
     type(c_ptr), intent(inout) :: out
 
-    status = respace_c_string(schedule, spacing // c_null_char, out)
+    status = lipv_respace_c_string(schedule, spacing // c_null_char, out)
   end function
 
   ! The text that lipv_last_error, lipv_status_string or lipv_version points to.
