@@ -72,8 +72,6 @@ test: build/$(SHARED) python/lipv/$(SHARED) $(VENV)/.test
 	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked --workspace
 	$(VENV)/bin/pytest $(QUICK_TESTS)
 
-test-all: test test-python test-oldest-torch test-arm test-windows test-dist
-
 test-python: python/lipv/$(SHARED) $(VENV)/.all
 	$(VENV)/bin/pytest $(QUICK_TESTS:%=--ignore=%) --ignore=tests/python/test_dist.py
 
@@ -83,6 +81,11 @@ test-oldest-torch: python/lipv/$(SHARED)
 	build/oldest-venv/bin/pytest tests/python/test_torch*.py
 
 include packaging/cross.mk
+
+# Most of the time goes on compiling the kernels, which uses one core, so two halves run side by side.
+test-all: test $(VENV)/.all $(VENV)/.dist $(CROSS)/bin/cargo
+	$(MAKE) test-windows test-dist & other=$$!; \
+		$(MAKE) test-python test-oldest-torch test-arm; status=$$?; wait $$other && exit $$status
 
 lint: $(VENV)/.all
 	$(CARGO) fmt --all --check

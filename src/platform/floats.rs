@@ -12,6 +12,8 @@ pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
     #[cfg(target_arch = "x86_64")]
     #[inline(never)]
     extern "sysv64" fn call<W: FnMut() -> i32>(work: &mut W) -> i32 {
+        #[cfg(all(windows, target_env = "gnu"))]
+        let _defaults = super::mingw::X87Defaults::enter();
         work()
     }
     #[cfg(target_arch = "aarch64")]

@@ -1,6 +1,8 @@
 //! What lipv needs of the processor and the operating system.
 
 mod floats;
+#[cfg(all(windows, target_env = "gnu"))]
+mod mingw;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;

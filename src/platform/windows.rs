@@ -10,23 +10,10 @@ use windows_sys::Win32::System::Threading::*;
 
 pub const CUDA_DRIVER: &str = "nvcuda.dll";
 
-/// MinGW's `fma` and `fmaf` round twice, so these take their place in the link.
-#[cfg(target_env = "gnu")]
-mod exact_fma {
-    extern "C" fn double(a: f64, b: f64, c: f64) -> f64 {
-        libm::fma(a, b, c)
-    }
-    extern "C" fn single(a: f32, b: f32, c: f32) -> f32 {
-        libm::fmaf(a, b, c)
-    }
-    // With `no_mangle`, the DLL would export them.
-    std::arch::global_asm!(".globl fma, fmaf", "fma: jmp {}", "fmaf: jmp {}", sym double, sym single);
-}
-
 /// Starts a thread that calls `T::run(number)` and never ends. Returns false if it cannot start.
 pub fn spawn<T: super::Thread>(number: usize) -> bool {
     unsafe extern "system" fn start<T: super::Thread>(number: *mut c_void) -> u32 {
-        T::run(number.addr())
+        super::with_default_floats(|| T::run(number.addr())) as u32
     }
     let (start, flags) = (Some(start::<T> as _), STACK_SIZE_PARAM_IS_A_RESERVATION);
     // SAFETY: the library is never unloaded, and closing the handle leaves the thread running.

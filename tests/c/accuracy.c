@@ -7,7 +7,11 @@
 
 enum { N = 256 };
 
-static double between(double low, double high) { return low + (high - low) * drand48(); }
+static double between(double low, double high) {
+    static uint64_t state;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return low + (high - low) * ldexp(state >> 11, -53);
+}
 
 // The error as a share of the bound.
 static double share(long double value, long double exact, long double v_gap, int single) {
