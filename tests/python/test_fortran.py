@@ -48,7 +48,7 @@ def test_a_spacing_ends_where_its_string_does(prefix, tmp_path):
         "use lipv",
         "character(12) :: text = '100,50'",
         "type(c_ptr) :: full, kept",
-        "if (lipv_schedule_cosine(1000_c_size_t, 0d0, 0d0, full) /= 0) stop 1",
+        "if (lipv_schedule_cosine(1000_c_size_t, full) /= 0) stop 1",
     ]
     for spacing in spacings:
         lines.append(f"if (lipv_schedule_respace(full, {spacing}, kept) /= 0) stop 2")
