@@ -58,12 +58,12 @@ int main(int argc, char **argv) {
            "%-22s %-7s %8s %3s | %6s %6s %6s %6s | %6s %6s %6s\n",
            "steps, deviation of v", "call", "n", "thr", "lipv", "glibc", "SLEEF", "memcpy", "peer", "worst", "copy");
 
-    printf("-- target: 3x the peer, or 1.15x memcpy's time\n");
+    printf("-- target: 4x the peer rounded and 5x otherwise, or 1.15x memcpy's time\n");
     for (int call = 0; call < 3; call++) {
         row("1000, 0.5", call, 4096, 0.5, 0, full, 1, 1);
         row("1000, 0.5", call, 196608, 0.5, 0, full, 10, 1);
     }
-    printf("-- target: never below 1.2x the peer\n");
+    printf("-- target: never below 1.5x the peer at a deviation of 0.5\n");
     for (int call = 0; call < 3; call++) {
         for (size_t n = 4096; n <= 196608; n *= 48) {
             row("10, 0.5", call, n, 0.5, 0, ten, 1, 1);
