@@ -53,6 +53,11 @@ fn step_with_gap(index: usize, count: usize) -> Scalars {
 /// The Python tests compare with CPython itself. This runs wherever Rust does.
 #[test]
 fn rounding_follows_the_definition() {
+    #[cfg(all(windows, target_env = "gnu"))]
+    // SAFETY: this only gives the x87 unit the precision that MinGW's `exp` and `log` need.
+    unsafe {
+        std::arch::asm!("fninit")
+    };
     let r = &mut Random::new(1);
     for [beta, a, p] in (0..100).map(|index| step_with_gap(index, 100)) {
         let (high, low) = (beta.ln(), ((1.0 - p) / (1.0 - a) * beta).ln());
