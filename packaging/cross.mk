@@ -26,6 +26,7 @@ VERSION := $(shell sed -n 's/^version = "\(0.*\)"/\1/p' pyproject.toml)
 dist: $(PLATFORMS:%=dist-%)
 
 dist-%: BUILD = cargo zigbuild
+dist-macos-%: BUILD = env MACOSX_DEPLOYMENT_TARGET=13.0 cargo zigbuild
 dist-windows-x86_64: BUILD = env RUSTC_BOOTSTRAP=1 cargo build -Zbuild-std
 dist-%: SETTINGS = CMAKE_SYSTEM_NAME=$(word 1,$($*)) LIPV_RUST_TARGET=$(word 2,$($*)) $(word 4,$($*))
 dist-%: TREE = lipv-$(VERSION)-$*
