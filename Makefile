@@ -65,11 +65,12 @@ $(VENV)/.%: pyproject.toml
 python/lipv/$(SHARED): $(RELEASE)/$(SHARED)
 	install -m 755 $< $@
 
+PTXAS_DIR := $$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)
 QUICK := cpython fortran frames_and_masks generator install numpy signatures
 QUICK_TESTS := $(QUICK:%=tests/python/test_%.py)
 
 test: build/$(SHARED) python/lipv/$(SHARED) $(VENV)/.test
-	PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)" $(CARGO) test --release --locked --workspace
+	PATH="$$PATH:$(PTXAS_DIR)" $(CARGO) test --release --locked --workspace
 	$(VENV)/bin/pytest $(QUICK_TESTS)
 
 test-python: python/lipv/$(SHARED) $(VENV)/.all

@@ -48,8 +48,8 @@ test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-g
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
 test-arm: export QEMU_CPU ?= neoverse-n1
-test-arm: $(CROSS)/bin/cargo
-	$(WITH_CROSS) LIPV_TEST_RUNNER=qemu-aarch64 cargo test --release --locked --target-dir "$(TARGET_DIR)/arm" \
+test-arm: $(CROSS)/bin/cargo $(VENV)/.test
+	PATH="$$PATH:$(PTXAS_DIR)"; $(WITH_CROSS) LIPV_TEST_RUNNER=qemu-aarch64 cargo test --release --locked --target-dir "$(TARGET_DIR)/arm" \
 		--target aarch64-unknown-linux-gnu -- --skip host::fork --skip host::address_space
 
 # Wine 8 lacks one function that Rust's standard library imports, so the tests bring their own.
