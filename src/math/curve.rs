@@ -35,7 +35,7 @@ impl Curve<f64> {
     /// Gap falls to 1e-6 and less, so it would drown in the quotient's rounding error. That error
     /// is recovered and put back.
     #[inline(always)]
-    pub fn new(beta: f64, above: ExactSum, below: ExactSum, log: impl Fn(f64) -> f64) -> Self {
+    pub fn new(beta: f64, above: ExactSum, below: ExactSum) -> Self {
         let ratio = above.high / below.high;
         let residue = (-ratio).mul_add(below.high, above.high);
         let half_error = (residue + (-ratio).mul_add(below.low, above.low)) / above.high * 0.5;
@@ -46,7 +46,7 @@ impl Curve<f64> {
         let (lifted, root) = (beta * lift, ratio.sqrt());
         let middle = lifted.mul_add(root, lifted * root * half_error);
         Self {
-            half_gap: log(ratio).mul_add(-0.5, -half_error),
+            half_gap: ratio.ln().mul_add(-0.5, -half_error),
             middle: middle / lift,
             mantissa: f64::from_bits(middle.to_bits() & ((1 << 52) - 1) | 1f64.to_bits()),
             exponent: f64::from((middle.to_bits() >> 52) as i32 - 1023 - LIFT as i32),
@@ -76,6 +76,6 @@ impl Scalars {
     #[inline(always)]
     pub fn curve(&self) -> Curve<f64> {
         let above = ExactSum::new(1.0, -self.alpha_bar_prev);
-        Curve::new(self.beta_t, above, ExactSum::new(1.0, -self.alpha_bar_t), f64::ln)
+        Curve::new(self.beta_t, above, ExactSum::new(1.0, -self.alpha_bar_t))
     }
 }

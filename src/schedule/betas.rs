@@ -1,7 +1,6 @@
 //! The betas of a training chain.
 
 use crate::error::{Result, collect, require};
-use libm::{cos, exp, sin};
 use std::f64::consts::FRAC_PI_2;
 
 /// The most training steps that a schedule may have. Each kept step takes about 200 bytes.
@@ -77,7 +76,7 @@ impl Betas {
 
     pub fn sigmoid(steps: usize, start: f64, end: f64) -> Result<Self> {
         check_ends(start, end)?;
-        Self::from_fn(steps, |i| start + (end - start) / (1.0 + exp(evenly(6.0, -6.0, i, steps))))
+        Self::from_fn(steps, |i| start + (end - start) / (1.0 + evenly(6.0, -6.0, i, steps).exp()))
     }
 
     /// 1 - cos^2(b) / cos^2(a) is sin(b - a) sin(b + a) / cos^2(a), in which nothing cancels.
@@ -85,7 +84,7 @@ impl Betas {
         let stride = FRAC_PI_2 / 1.008 / steps as f64;
         Self::from_fn(steps, |i| {
             let angle = FRAC_PI_2 * 0.008 / 1.008 + i as f64 * stride;
-            (sin(stride) * sin(2.0 * angle + stride) / cos(angle).powi(2)).min(0.999)
+            (stride.sin() * (2.0 * angle + stride).sin() / angle.cos().powi(2)).min(0.999)
         })
     }
 

@@ -3,7 +3,6 @@
 use crate::error::{Result, reserve};
 use crate::math::coefficients::Coefficients;
 use crate::math::curve::{Curve, ExactSum};
-use libm::{exp, log, log1p};
 
 /// What a run of training steps does to a signal. Each part is the other's complement, and both
 /// are kept because subtracting either from 1 would lose the other's digits.
@@ -89,9 +88,9 @@ impl Link {
         let (before, own, after) = (self.before, self.own, self.after());
         let whole = ExactSum::new(share.max(rest), share.min(rest));
         let Curve { half_gap, middle, mantissa, exponent } =
-            Curve::new(top, ExactSum::new(share, 0.0), whole, log);
+            Curve::new(top, ExactSum::new(share, 0.0), whole);
         let mean_from_x0 = self.mean_from_x0();
-        let log_lost = if after.kept < 0.5 { log1p(-after.kept) } else { log(after.lost) };
+        let log_lost = if after.kept < 0.5 { (-after.kept).ln_1p() } else { after.lost.ln() };
         Coefficients {
             signal: after.kept.sqrt(),
             noise: after.lost.sqrt(),
@@ -101,11 +100,11 @@ impl Link {
             is_lowest: f64::from(before.lost == 0.0),
             half_gap,
             root_middle: middle.sqrt(),
-            error_scale: mean_from_x0 / top.sqrt() * exp(half_gap),
+            error_scale: mean_from_x0 / top.sqrt() * half_gap.exp(),
             middle,
             mantissa,
             exponent,
-            log_middle: log(top) - half_gap,
+            log_middle: top.ln() - half_gap,
             prior_offset: -log_lost - after.kept,
         }
     }

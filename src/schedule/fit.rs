@@ -32,7 +32,7 @@ pub fn interpolate(total: usize, timesteps: &[i64], errors: &[f64]) -> Result<Ve
         match (after.checked_sub(1).map(|index| points[index]), points.get(after)) {
             (Some((low, below)), Some(&(high, above))) if low != t => {
                 let share = (t - low) as f64 / (high - low) as f64;
-                libm::pow(below, 1.0 - share) * libm::pow(above, share)
+                below.powf(1.0 - share) * above.powf(share)
             }
             (Some((_, error)), _) | (None, Some(&(_, error))) => error,
             (None, None) => unreachable!("there is at least one error"),

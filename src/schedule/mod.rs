@@ -1,6 +1,4 @@
 //! A chain of kept timesteps, with its tables.
-//!
-//! Its functions are the `libm` crate's, so that a schedule has the same bits with any C library.
 
 pub mod betas;
 mod chain;
