@@ -188,7 +188,7 @@ unsafe fn read<'a>(
 ) -> Result<(&'a lipv_schedule, &'a lipv_batch, Steps<'a>)> {
     // SAFETY: the caller's pointers.
     let (handle, batch) = unsafe { (handle(schedule)?, Options::read("batch", batch)?) };
-    Ok((handle, batch, Steps::at(&handle.schedule, batch, t, t_count)?))
+    Ok((handle, batch, Steps::at(&handle.schedule, batch.batch, t, t_count)?))
 }
 
 #[inline(always)]
@@ -211,11 +211,12 @@ unsafe fn advance(generator: *mut lipv_generator) {
 unsafe fn run<K: Formula>(job: &Job, handle: Option<&lipv_schedule>) -> Result {
     // SAFETY: the caller's buffers are as large as the job says.
     let Some(job) = unsafe { job.check::<K>() }? else { return Ok(()) };
-    // SAFETY: the caller has said where they are.
+    let on_gpus = handle.map(|handle| &handle.on_gpus);
+    // SAFETY: the caller has said where they are, and keeps its stream alive.
     unsafe {
         match job.stream() {
             None => cpu::run::<K>(job),
-            Some(stream) => cuda::run::<K>(job, handle.map(|handle| &handle.on_gpus), stream),
+            Some(stream) => cuda::run::<K>(job, on_gpus, cuda::Stream::new(stream)),
         }
     }
 }

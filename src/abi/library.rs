@@ -2,7 +2,7 @@
 
 use super::guard::guard;
 use crate::cpu::level::{self, Tier};
-use crate::cpu::threads::{self, MOST_THREADS};
+use crate::cpu::{MOST_THREADS, threads};
 use crate::error::status::*;
 use crate::error::{message, refuse, require};
 use crate::job::constants::*;

@@ -1,5 +1,9 @@
-//! The piece of a job that a kernel runs on at once.
+//! The part of a job that a kernel runs on at once.
 
+use crate::job::{Packing, Tensor};
+use std::ptr::with_exposed_provenance_mut;
+
+/// Small enough that a block of each tensor fits in the first-level cache.
 pub const BLOCK_BYTES: usize = 4096;
 
 /// `length` elements from `start` on, in each of `rows` samples from `sample` on. A block of
@@ -24,4 +28,20 @@ impl Block {
     pub fn elements(&self) -> usize {
         self.rows * self.length
     }
+
+    /// The address and stride of its rows, if the other half of a pair interrupts none of them.
+    #[inline(always)]
+    pub fn rows_in(&self, tensor: &Tensor, sample_size: usize, element_size: usize) -> Strided<u8> {
+        let stride = sample_size << usize::from(tensor.half().is_some());
+        let skip = sample_size * usize::from(tensor.packing == Packing::SecondHalf);
+        let offset = (self.sample * stride + skip + self.start) * element_size;
+        Strided { first: with_exposed_provenance_mut(tensor.address.wrapping_add(offset)), stride }
+    }
+}
+
+/// Where a block's rows of one tensor are.
+#[derive(Clone, Copy)]
+pub struct Strided<F> {
+    pub first: *mut F,
+    pub stride: usize,
 }

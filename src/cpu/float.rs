@@ -26,7 +26,8 @@ macro_rules! float {
         impl Float for $float {
             type Vector<S: Simd> = $vector<S>;
             const DTYPE: Dtype = Dtype::$dtype;
-            const BLANK_TABLE: &[Coefficients<Self>] = &[Coefficients::filled(0.0)];
+            // SAFETY: its fields are all floats.
+            const BLANK_TABLE: &[Coefficients<Self>] = &[unsafe { std::mem::zeroed() }];
 
             #[inline(always)]
             fn round_from(value: f64) -> Self {

@@ -3,7 +3,6 @@
 pub mod arrays;
 mod batch;
 mod block;
-mod context;
 mod convert;
 mod float;
 mod lanes;
@@ -14,7 +13,10 @@ mod pairs;
 mod piece;
 mod pool;
 mod rows;
+mod runner;
+mod staging;
 pub mod threads;
 pub mod variance;
 
 pub use batch::run;
+pub use pool::MOST_THREADS;

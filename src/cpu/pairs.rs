@@ -1,4 +1,4 @@
-//! Separates and joins the means and v of a buffer that alternates runs of each.
+//! Separates and joins the mean channels and v of a buffer that alternates runs of each.
 //!
 //! Everything is counted in bytes, so the same code serves every type. With AVX-512, short runs
 //! such as the three channels of a pixel move as many to a vector as fit.
@@ -21,10 +21,10 @@ static SHUFFLES: [[[u8; VECTOR]; 3]; SHORT_RUN + 1] = {
     while run <= SHORT_RUN {
         let mut byte = 0;
         while byte < VECTOR / run * run {
-            let (mean, v) = (byte + byte / run * run, byte + byte / run * run + run);
-            shuffles[run][0][byte] = mean as u8;
-            shuffles[run][1 + mean / VECTOR][mean % VECTOR] = byte as u8;
-            shuffles[run][1 + v / VECTOR][v % VECTOR] = (VECTOR + byte) as u8;
+            let (first, second) = (byte + byte / run * run, byte + byte / run * run + run);
+            shuffles[run][0][byte] = first as u8;
+            shuffles[run][1 + first / VECTOR][first % VECTOR] = byte as u8;
+            shuffles[run][1 + second / VECTOR][second % VECTOR] = (VECTOR + byte) as u8;
             byte += 1;
         }
         run += 1;
@@ -98,6 +98,50 @@ impl Cursor {
         )
     }
 
+    /// Whether a whole vector of `V` is left, in which each lane is a run.
+    #[inline(always)]
+    fn has_runs_as_lanes<S: Simd, V: SimdBase<S>>(&self) -> bool {
+        self.run == size_of::<V::Element>() && self.is_between_runs() && self.left() >= VECTOR
+    }
+
+    #[inline(always)]
+    unsafe fn unzip_lanes<S: Simd, V: SimdBase<S, ByteVector = u8x64<S>>>(
+        &mut self,
+        simd: S,
+        to: *mut u8,
+    ) {
+        while self.has_runs_as_lanes::<S, V>() {
+            // SAFETY: the promise made to `unzip`, and this much is left.
+            unsafe {
+                let low = V::from_bytes(load(simd, self.start(), VECTOR));
+                let high = V::from_bytes(load(simd, self.start().add(VECTOR), VECTOR));
+                let (first, second) = low.deinterleave(high);
+                let half = if self.half == 0 { first } else { second };
+                store(half.to_bytes(), to.add(self.done), VECTOR);
+            }
+            self.pass(VECTOR);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_lanes<S: Simd, V: SimdBase<S, ByteVector = u8x64<S>>>(
+        &mut self,
+        simd: S,
+        halves: [*const u8; 2],
+    ) {
+        while self.has_runs_as_lanes::<S, V>() {
+            // SAFETY: the promise made to `zip`, and this much is left.
+            unsafe {
+                let first = V::from_bytes(load(simd, halves[0].add(self.done), VECTOR));
+                let second = V::from_bytes(load(simd, halves[1].add(self.done), VECTOR));
+                let (low, high) = first.interleave(second);
+                store(low.to_bytes(), self.at, VECTOR);
+                store(high.to_bytes(), self.at.add(VECTOR), VECTOR);
+            }
+            self.pass(VECTOR);
+        }
+    }
+
     /// Copies runs, each rounded up to a size that is quick, while there is room for the excess.
     /// `places` is given a run's address and the bytes done, and says from where to where.
     #[inline(always)]
@@ -105,46 +149,48 @@ impl Cursor {
         &mut self,
         places: impl Fn(*mut u8, usize) -> [(*const u8, *mut u8); N],
     ) {
-        if !self.is_between_runs() {
-            return;
-        }
-        let Self { at, run, done, .. } = *self;
-        macro_rules! copy {
-            ($length:expr, $size:expr) => {{
-                let runs = self.left().saturating_sub($size) / run;
-                self.pass(runs * run);
-                for index in 0..runs {
-                    for (from, to) in places(at.wrapping_add(2 * index * run), done + index * run) {
-                        for offset in (0..$length).step_by($size) {
-                            // SAFETY: the excess is less than what is still left.
-                            unsafe {
-                                to.add(offset).copy_from_nonoverlapping(from.add(offset), $size)
-                            };
-                        }
-                    }
-                }
-            }};
-        }
-        match run {
-            ..=16 => copy!(1, 16),
-            17..=32 => copy!(1, 32),
-            33..=VECTOR => copy!(1, VECTOR),
-            _ => copy!(run, VECTOR),
+        // SAFETY: the promise made to `zip` or `unzip`.
+        unsafe {
+            match self.run {
+                _ if !self.is_between_runs() => {}
+                ..=16 => self.copy_runs_in_steps_of::<16, N>(1, places),
+                17..=32 => self.copy_runs_in_steps_of::<32, N>(1, places),
+                33..=VECTOR => self.copy_runs_in_steps_of::<VECTOR, N>(1, places),
+                run => self.copy_runs_in_steps_of::<VECTOR, N>(run.div_ceil(VECTOR), places),
+            }
         }
     }
 
-    /// How much can be copied straight.
     #[inline(always)]
-    fn piece(&self) -> usize {
+    unsafe fn copy_runs_in_steps_of<const BYTES: usize, const N: usize>(
+        &mut self,
+        steps: usize,
+        places: impl Fn(*mut u8, usize) -> [(*const u8, *mut u8); N],
+    ) {
+        let Self { at, run, done, .. } = *self;
+        let runs = self.left().saturating_sub(BYTES) / run;
+        self.pass(runs * run);
+        for index in 0..runs {
+            for (from, to) in places(at.wrapping_add(2 * index * run), done + index * run) {
+                for offset in (0..steps).map(|step| step * BYTES) {
+                    // SAFETY: the excess is less than what is still left.
+                    unsafe { to.add(offset).copy_from_nonoverlapping(from.add(offset), BYTES) };
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn rest_of_run(&self) -> usize {
         self.left_in_run.min(self.left())
     }
 
     #[inline(always)]
-    fn pass_piece(&mut self) {
-        let piece = self.piece();
-        self.at = self.at.wrapping_add(piece);
-        self.done += piece;
-        self.left_in_run -= piece;
+    fn pass_rest_of_run(&mut self) {
+        let rest_of_run = self.rest_of_run();
+        self.at = self.at.wrapping_add(rest_of_run);
+        self.done += rest_of_run;
+        self.left_in_run -= rest_of_run;
         if self.left_in_run == 0 {
             self.at = self.at.wrapping_add(self.run);
             self.left_in_run = self.run;
@@ -157,22 +203,6 @@ impl Cursor {
         self.at = self.at.wrapping_add(2 * bytes);
         self.done += bytes;
     }
-}
-
-/// Where a run is as long as some vector type's lane, repeats `$body` with that as `$vector` for each
-/// whole vector of a half that is left.
-macro_rules! with_lanes_of_a_run {
-    ($cursor:ident, $vector:ident => $body:block) => {
-        with_lanes_of_a_run!($cursor, $vector = u32x16 if 4 => $body);
-        with_lanes_of_a_run!($cursor, $vector = u64x8 if 8 => $body);
-    };
-    ($cursor:ident, $vector:ident = $type:ident if $run:literal => $body:block) => {
-        while $cursor.run == $run && $cursor.is_between_runs() && $cursor.left() >= VECTOR {
-            type $vector<S> = $type<S>;
-            $body
-            $cursor.pass(VECTOR);
-        }
-    };
 }
 
 /// Copies a span of one half.
@@ -190,11 +220,8 @@ unsafe fn unzip_with<S: Simd>(simd: S, mut cursor: Cursor, to: *mut u8) {
     // SAFETY: the promise made to `unzip`. Nothing is read too far unless that much is left.
     unsafe {
         while cursor.left() > 0 {
-            with_lanes_of_a_run!(cursor, Runs => {
-                let [low, high]: [Runs<S>; 2] = [0, VECTOR].map(#[inline(always)] |bytes| load(simd, cursor.start().add(bytes), VECTOR).bitcast());
-                let (means, v) = low.deinterleave(high);
-                store(if cursor.half == 0 { means } else { v }.bitcast::<u8x64<S>>(), to.add(cursor.done), VECTOR);
-            });
+            cursor.unzip_lanes::<S, u32x16<S>>(simd, to);
+            cursor.unzip_lanes::<S, u64x8<S>>(simd, to);
             if cursor.can_shuffle::<S>() {
                 let (shuffles, step) = cursor.shuffles(simd);
                 while cursor.left() >= ROOM_TO_SHUFFLE {
@@ -209,8 +236,8 @@ unsafe fn unzip_with<S: Simd>(simd: S, mut cursor: Cursor, to: *mut u8) {
                     |run, done| [(run.cast_const(), to.add(done))],
                 );
             }
-            to.add(cursor.done).copy_from_nonoverlapping(cursor.at, cursor.piece());
-            cursor.pass_piece();
+            to.add(cursor.done).copy_from_nonoverlapping(cursor.at, cursor.rest_of_run());
+            cursor.pass_rest_of_run();
         }
     }
 }
@@ -226,23 +253,19 @@ pub unsafe fn zip(halves: [*const u8; 2], tensor: &Tensor, span: Span) {
 }
 
 #[inline(always)]
-unsafe fn zip_with<S: Simd>(simd: S, mut cursor: Cursor, [means, v]: [*const u8; 2]) {
-    let length = cursor.run;
+unsafe fn zip_with<S: Simd>(simd: S, mut cursor: Cursor, halves: [*const u8; 2]) {
+    let ([first, second], length) = (halves, cursor.run);
     // SAFETY: the promise made to `zip`. What is written too far is inside the block, and is
     // written again.
     unsafe {
         while cursor.left() > 0 {
-            with_lanes_of_a_run!(cursor, Runs => {
-                let first: Runs<S> = load(simd, means.add(cursor.done), VECTOR).bitcast();
-                let (low, high) = first.interleave(load(simd, v.add(cursor.done), VECTOR).bitcast::<Runs<S>>());
-                store(low.bitcast::<u8x64<S>>(), cursor.at, VECTOR);
-                store(high.bitcast::<u8x64<S>>(), cursor.at.add(VECTOR), VECTOR);
-            });
+            cursor.zip_lanes::<S, u32x16<S>>(simd, halves);
+            cursor.zip_lanes::<S, u64x8<S>>(simd, halves);
             if cursor.can_shuffle::<S>() {
                 let ([_, low, high], step) = cursor.shuffles(simd);
                 while cursor.left() >= ROOM_TO_SHUFFLE {
-                    let first = load(simd, means.add(cursor.done), VECTOR);
-                    let second = load(simd, v.add(cursor.done), VECTOR);
+                    let first = load(simd, first.add(cursor.done), VECTOR);
+                    let second = load(simd, second.add(cursor.done), VECTOR);
                     store(first.concat_swizzle_dyn(second, low), cursor.at, VECTOR);
                     store(first.concat_swizzle_dyn(second, high), cursor.at.add(VECTOR), VECTOR);
                     cursor.pass(step);
@@ -250,13 +273,13 @@ unsafe fn zip_with<S: Simd>(simd: S, mut cursor: Cursor, [means, v]: [*const u8;
             } else {
                 cursor.copy_whole_runs(
                     #[inline(always)]
-                    |run, done| [(means.add(done), run), (v.add(done), run.add(length))],
+                    |run, done| [(first.add(done), run), (second.add(done), run.add(length))],
                 );
             }
-            let piece = cursor.piece();
-            cursor.at.copy_from_nonoverlapping(means.add(cursor.done), piece);
-            cursor.at.add(length).copy_from_nonoverlapping(v.add(cursor.done), piece);
-            cursor.pass_piece();
+            let rest_of_run = cursor.rest_of_run();
+            cursor.at.copy_from_nonoverlapping(first.add(cursor.done), rest_of_run);
+            cursor.at.add(length).copy_from_nonoverlapping(second.add(cursor.done), rest_of_run);
+            cursor.pass_rest_of_run();
         }
     }
 }

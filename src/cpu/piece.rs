@@ -1,11 +1,13 @@
 //! A few vectors of a block, as a formula sees them.
 
-use super::context::{Operands, Strided};
+use super::block::Strided;
 use super::float::Float;
 use super::lanes::{Lanes, per_vector};
 use super::memory::prefetch_ahead;
+use super::runner::Operands;
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::formula::{AVERAGES, Elements, FACTORS, Factor, Form, Formula, Input};
+use crate::math::form::{AVERAGES, FACTORS, Factor, Form, Input};
+use crate::math::formula::{Elements, Formula};
 use fearless_simd::prelude::*;
 use std::ops::Range;
 
@@ -93,8 +95,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Piece<'_, S, F, Sour
     /// `N` vectors, or a part of a lone one.
     ///
     /// # Safety
-    /// The operands must cover those elements and have what `K` needs, and `numbers` must cover
-    /// `N` whole vectors.
+    /// The operands must cover those elements, and `numbers` must cover `N` whole vectors.
     #[inline(always)]
     pub unsafe fn apply<K: Formula>(
         simd: S,
@@ -153,7 +154,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     }
     #[inline(always)]
     fn read(&self, input: Input) -> Self::Real {
-        debug_assert!(self.has(input));
+        assert!(self.has(input), "a formula reads only inputs that its job has");
         let from = self.address(self.operands.inputs[input as usize]);
         if Source::PREFETCHES && self.count == F::LANES {
             prefetch_ahead(from, N);

@@ -1,12 +1,12 @@
 //! lipv's own helper threads. Nothing here allocates, so a full heap costs speed and nothing else.
 
-use super::threads::MOST_THREADS;
 use crate::platform;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 use std::sync::{Condvar, Mutex};
 
+pub const MOST_THREADS: usize = 1024;
 /// Some 20 microseconds. A helper that waited for longer would take a core from the host.
 const SPINS: usize = 1000;
 

@@ -4,27 +4,28 @@
 //! of the elements is likely to show in a float's average.
 
 use super::block::Block;
-use super::context::{Context, Operands, PACKED_BLOCK, PACKED_SAMPLE, Sums, Walk};
 use super::float::Float;
 use super::lanes::{emulates_fma, is_wide};
 use super::level::with_simd;
 use super::piece::{Piece, Sample, Samples};
+use super::runner::{Operands, PACKED_BLOCK, PACKED_SAMPLE, Runner, Sums, Walk};
 use crate::job::HostTimes;
 use crate::math::coefficients::Coefficients;
-use crate::math::formula::{AVERAGES, Elements, FACTORS, Form, Formula, Input};
+use crate::math::form::{AVERAGES, FACTORS, Form, Input};
+use crate::math::formula::{Elements, Formula};
 use fearless_simd::{f64x8, prelude::*};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 /// # Safety
-/// The block must be inside the job, the operands must cover it, and they must have what `K` needs.
+/// The block must be inside the job, and the operands must cover it.
 pub unsafe fn apply<F: Float, K: Formula>(
-    context: &Context<F>,
+    runner: &Runner<F>,
     block: &Block,
     operands: &Operands<F>,
     sums: &mut [Sums],
 ) {
-    let walker = Walker::<F, K> { context, block, operands, sums, formula: PhantomData };
+    let walker = Walker::<F, K> { runner, block, operands, sums, formula: PhantomData };
     // SAFETY: the caller's promise.
     unsafe { with_simd!(without_its_instructions simd => walker.choose_a_loop(simd)) }
 }
@@ -34,7 +35,7 @@ pub unsafe fn apply<F: Float, K: Formula>(
 /// # Safety
 /// As for `apply`.
 pub unsafe fn rank<F: Float, K: Formula>(
-    context: &Context<F>,
+    runner: &Runner<F>,
     block: &Block,
     operands: &Operands<F>,
     sums: &mut [Sums],
@@ -58,7 +59,7 @@ pub unsafe fn rank<F: Float, K: Formula>(
     }
     if const { K::CAN_RANK } {
         // SAFETY: the caller's promise.
-        unsafe { apply::<F, Ranked<K>>(context, block, operands, sums) }
+        unsafe { apply::<F, Ranked<K>>(runner, block, operands, sums) }
     }
 }
 
@@ -80,7 +81,7 @@ macro_rules! run {
 
 /// Its methods all rest on the promise made to `apply`.
 struct Walker<'a, F, K> {
-    context: &'a Context<'a, F>,
+    runner: &'a Runner<'a, F>,
     block: &'a Block,
     operands: &'a Operands<F>,
     sums: &'a mut [Sums],
@@ -112,7 +113,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     unsafe fn choose_a_walk<S: Simd, const USUAL: bool>(self, simd: S) {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.context.walk {
+            match self.runner.walk {
                 Walk::Packed => run!(self, simd, USUAL, packed),
                 Walk::Rows if self.block.length <= F::LANES => run!(self, simd, USUAL, short_rows),
                 Walk::Rows | Walk::Flat => run!(self, simd, USUAL, long_rows::<S, USUAL>),
@@ -122,8 +123,8 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
 
     #[inline(always)]
     fn is_above_lowest(&self) -> bool {
-        let lowest = self.context.job.steps().map_or(0, |steps| steps.schedule.timesteps[0].into());
-        match self.context.times {
+        let lowest = self.runner.job.steps().map_or(0, |steps| steps.schedule.timesteps[0].into());
+        match self.runner.times {
             HostTimes::Shared(t) => t != lowest,
             HostTimes::PerSample(times) => {
                 let times = &times[self.block.sample..][..self.block.rows];
@@ -135,7 +136,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
 
     #[inline(always)]
     unsafe fn factor(&self, factor: usize, row: usize) -> F {
-        let address = self.context.job.factors().places[factor].address;
+        let address = self.runner.job.factors().places[factor].address;
         // SAFETY: a factor that is present has a value for each sample.
         unsafe { *std::ptr::with_exposed_provenance::<F>(address).add(self.block.sample + row) }
     }
@@ -151,9 +152,9 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                 }
             }
             Sample {
-                step: *self.context.table.get_unchecked(position(
-                    self.context.positions,
-                    self.context.times,
+                step: *self.runner.table.get_unchecked(position(
+                    self.runner.positions,
+                    self.runner.times,
                     self.block.sample + row,
                 )),
                 factors,
@@ -164,7 +165,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     /// With an inner loop, the compiler would set up that loop's constants anew for each row.
     #[inline(always)]
     unsafe fn short_rows<S: Simd>(self, simd: S, operands: Operands<F>) {
-        let (settings, length) = (self.context.settings, self.block.length);
+        let (settings, length) = (self.runner.settings, self.block.length);
         for row in 0..self.block.rows {
             // SAFETY: these elements are in the block.
             let terms = unsafe {
@@ -181,8 +182,8 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
 
     #[inline(always)]
     unsafe fn long_rows<S: Simd, const USUAL: bool>(self, simd: S, operands: Operands<F>) {
-        let settings = self.context.settings;
-        let (rows, length) = match self.context.walk {
+        let settings = self.runner.settings;
+        let (rows, length) = match self.runner.walk {
             Walk::Flat => (1, self.block.elements()),
             _ => (self.block.rows, self.block.length),
         };
@@ -236,18 +237,18 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         /// A value for each element, and room for a vector that runs over the end.
         type Column<T> = MaybeUninit<[T; PACKED_BLOCK + 32]>;
         let Block { sample: first_sample, rows, length, .. } = *self.block;
-        let (elements, form, settings) = (rows * length, operands.form, self.context.settings);
+        let (elements, form, settings) = (rows * length, operands.form, self.runner.settings);
         let mut steps = Column::<*const Coefficients<F>>::uninit();
         let mut factors = [Column::<F>::uninit(); FACTORS];
         let mut terms = [Column::<F>::uninit(); AVERAGES];
         let steps = steps.as_mut_ptr().cast::<*const Coefficients<F>>();
         let factors = factors.each_mut().map(|column| column.as_mut_ptr().cast::<F>());
         let terms = terms.each_mut().map(|column| column.as_mut_ptr().cast::<F>());
-        let table = self.context.table.as_ptr();
+        let table = self.runner.table.as_ptr();
 
         // SAFETY: a column has room for the block, and each part is written before it is read.
         unsafe {
-            let (positions, times) = (self.context.positions, self.context.times);
+            let (positions, times) = (self.runner.positions, self.runner.times);
             for row in 0..rows {
                 let step = table.add(position(positions, times, first_sample + row));
                 steps.add(row * length).cast::<[_; PACKED_SAMPLE]>().write([step; PACKED_SAMPLE]);

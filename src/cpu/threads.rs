@@ -1,6 +1,6 @@
 //! How many threads a call uses and whose they are, and a parallel loop in which the caller works too.
 
-use super::pool;
+use super::pool::{self, MOST_THREADS};
 use crate::job::{Checked, lipv_parallel};
 use crate::platform;
 use std::ffi::{CStr, c_void};
@@ -9,7 +9,6 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-pub const MOST_THREADS: usize = 1024;
 /// The least work that is worth a thread that is awake.
 const PICOSECONDS_PER_THREAD: usize = 5_000_000;
 /// The least work that is worth waking lipv's own: that costs the caller some 10 microseconds, and

@@ -18,12 +18,12 @@ pub struct Context {
 impl Context {
     /// The stream's context. A default stream has none of its own: it gets the current one if that
     /// is on `device`, where the data is, and otherwise that device's primary context.
-    pub fn of_stream(driver: &'static Driver, stream: Handle, device: i32) -> Result<Self> {
+    pub fn of_stream(driver: &'static Driver, stream: Stream, device: i32) -> Result<Self> {
         static PRIMARY: Cache<i32, Handle> = Cache::new();
         let (mut context, mut current_device) = (0, -1);
-        // SAFETY: the stream is the caller's, and the other handles are the driver's own.
+        // SAFETY: these handles are the driver's own.
         unsafe {
-            if stream > LAST_DEFAULT_STREAM {
+            if !stream.is_default() {
                 return Self::enter(driver, driver.context_of(stream)?);
             }
             driver.cuCtxGetCurrent(&mut context)?;
@@ -109,16 +109,16 @@ impl Context {
     pub fn with_scratch(
         &self,
         bytes: usize,
-        stream: Handle,
+        stream: Stream,
         work: impl FnOnce(usize) -> Result,
     ) -> Result {
         static POOLS: Cache<i32, Handle> = Cache::new();
         let (driver, mut address) = (self.driver, 0);
-        // SAFETY: the stream is the caller's, and the pool is of its device.
+        // SAFETY: the pool is of the stream's device.
         driver.beside_captures(|| unsafe {
             let pool = POOLS.get(self.device, || self.new_pool())?;
-            driver.cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream)?;
-            work(address).and(driver.cuMemFreeAsync(address, stream))
+            driver.cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream.handle())?;
+            work(address).and(driver.cuMemFreeAsync(address, stream.handle()))
         })
     }
 

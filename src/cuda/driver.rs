@@ -10,6 +10,27 @@ use std::sync::OnceLock;
 /// A context, stream, module or function. The driver's handles may pass between threads.
 pub type Handle = usize;
 
+/// The caller's stream.
+#[derive(Clone, Copy)]
+pub struct Stream(Handle);
+
+impl Stream {
+    /// # Safety
+    /// `handle` must be NULL, or a stream that outlives the value.
+    pub unsafe fn new(handle: Handle) -> Self {
+        Self(handle)
+    }
+
+    pub fn handle(self) -> Handle {
+        self.0
+    }
+
+    /// NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD belong to whichever context is current.
+    pub fn is_default(self) -> bool {
+        self.0 <= 2
+    }
+}
+
 pub const ATTRIBUTE_CONTEXT: c_int = 1;
 pub const ATTRIBUTE_MEMORY_TYPE: c_int = 2;
 pub const ATTRIBUTE_BUFFER_ID: c_int = 7;
@@ -19,8 +40,6 @@ pub const CAPABILITY_MAJOR: c_int = 75;
 pub const CAPABILITY_MINOR: c_int = 76;
 pub const CAPTURE_MODE_RELAXED: c_int = 2;
 pub const STREAM_NON_BLOCKING: c_uint = 1;
-/// NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD belong to whichever context is current.
-pub const LAST_DEFAULT_STREAM: Handle = 2;
 pub const JIT_ERROR_LOG_BUFFER: c_int = 5;
 pub const JIT_ERROR_LOG_BUFFER_SIZE: c_int = 6;
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
@@ -173,11 +192,9 @@ impl Driver {
         Err(refusal(status, format_args!("{function} failed with {name:?} ({code})")))
     }
 
-    /// # Safety
-    /// The stream must be alive, and not a default one.
-    pub unsafe fn context_of(&self, stream: Handle) -> Result<Handle> {
+    pub fn context_of(&self, Stream(stream): Stream) -> Result<Handle> {
         let (mut context, mut green) = (0, 0);
-        // SAFETY: the caller's promise.
+        // SAFETY: a `Stream` is alive.
         unsafe {
             let code = (self.cuStreamGetCtx)(stream, &mut context);
             match (code, self.cuStreamGetGreenCtx, self.cuCtxFromGreenCtx) {

@@ -7,7 +7,8 @@ use super::variant::{Arguments, BLOCK, HostTimeList, Pass, Sharing, Spread, Time
 use super::{kernel, quantile};
 use crate::error::{Result, refuse, require};
 use crate::job::{Checked, HostTimes, Tensor, Tensors};
-use crate::math::formula::{AVERAGES, Formula, Input};
+use crate::math::form::AVERAGES;
+use crate::math::formula::Formula;
 use crate::math::loss::MaskAverage;
 use crate::math::normal::STARTING_STREAM;
 
@@ -17,16 +18,14 @@ const MOST_GRID_ROWS: usize = 65535;
 #[derive(Clone, Copy)]
 struct Queue<'a> {
     context: &'a Context,
-    stream: Handle,
+    stream: Stream,
     /// None if they are on the device.
     times: Option<HostTimes<'a>>,
     tables: Option<&'a Tables>,
 }
 
-/// # Safety
-/// `stream` must be NULL or a stream.
 #[inline(never)]
-pub unsafe fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Handle) -> Result {
+pub fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Stream) -> Result {
     let context = &enter_context(Driver::get()?, job, stream)?;
     let t = job.steps().map(|steps| steps.times).filter(|times| times.count > 0);
     let times = match t.map_or(Ok(None), |times| device_of(context.driver, times.address))? {
@@ -35,7 +34,7 @@ pub unsafe fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Han
         None => Some(unsafe { job.host_times() }?),
     };
     let queue = Queue { context, stream, times, tables };
-    if !job.form().inputs.contains(Input::Mask as usize) {
+    if !job.has_mask() {
         return queue.run::<K>(job);
     }
     context.with_scratch(8 * job.batch(), stream, |scratch| {
@@ -79,7 +78,7 @@ impl Queue<'_> {
             context.with_scratch(bytes, stream, |scratch| {
                 arguments.scratch = scratch;
                 // SAFETY: this is the scratch, on its stream.
-                unsafe { context.driver.cuMemsetD32Async(scratch, 0, bytes / 4, stream) }?;
+                unsafe { context.driver.cuMemsetD32Async(scratch, 0, bytes / 4, stream.handle()) }?;
                 for byte in (0..if variant.double { 8 } else { 4 }).rev() {
                     arguments.shift = 8 * byte;
                     self.launch(&count, batch, &mut arguments)?;
@@ -112,7 +111,7 @@ impl Queue<'_> {
             let config = LaunchConfig {
                 grid: [parts as u32, (end - first).div_ceil(rows) as u32, 1],
                 block: [team as u32, rows as u32, 1],
-                stream: self.stream,
+                stream: self.stream.handle(),
                 ..LaunchConfig::default()
             };
             let parameters = [(&raw const *arguments).cast(), (&raw const list).cast()];
@@ -194,7 +193,7 @@ fn check_device(name: &str, device: i32, context: &Context) -> Result {
 }
 
 /// Enters the stream's context, if every buffer is on its GPU.
-fn enter_context(driver: &'static Driver, job: Checked, stream: Handle) -> Result<Context> {
+fn enter_context(driver: &'static Driver, job: Checked, stream: Stream) -> Result<Context> {
     let mut entered = None;
     for &Tensor { name, address, .. } in job.buffers() {
         let Some(device) = device_of(driver, address)? else {

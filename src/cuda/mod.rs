@@ -14,5 +14,6 @@ mod team;
 mod tensors;
 mod variant;
 
+pub use driver::Stream;
 pub use launch::run;
 pub use tables::Tables;

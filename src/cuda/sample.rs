@@ -5,7 +5,8 @@ use super::ptx::{GROUP, Ptx, Registers, Value, emit};
 use super::tensors::Place;
 use super::variant::{Sharing, TimeSource, Variant, argument};
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::formula::{AVERAGES, Elements, FACTORS, Factor, Form, INPUTS, Input};
+use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input};
+use crate::math::formula::Elements;
 use crate::math::real::Real;
 
 pub struct Sample<'p, const BITS: usize> {

@@ -44,9 +44,9 @@ impl Tables {
     }
 
     /// Notes that all that `stream` has queued may need the tables.
-    pub fn note_use(&self, context: &Context, stream: Handle) -> Result {
-        let (driver, mut capture, mut id) = (context.driver, 0, 0);
-        // SAFETY: the stream is the caller's, and the events are of its context, which is current.
+    pub fn note_use(&self, context: &Context, stream: Stream) -> Result {
+        let (driver, stream, mut capture, mut id) = (context.driver, stream.handle(), 0, 0);
+        // SAFETY: the events are of the stream's context, which is current.
         unsafe {
             driver.cuStreamIsCapturing(stream, &mut capture)?;
             if capture != 0 {

@@ -2,7 +2,7 @@
 
 use super::ptx::{Ptx, Registers, Value, emit};
 use super::variant::{BLOCK, Sharing, Variant, WARP, argument};
-use crate::math::formula::AVERAGES;
+use crate::math::form::AVERAGES;
 
 /// Leaves the total of each `width` neighbouring lanes in all of them. `kind` is "f64" or "u32".
 pub fn add_across_lanes(value: Registers, kind: &str, width: &str) {

@@ -6,7 +6,8 @@
 use super::ptx::GROUP;
 use crate::job::{Checked, Dtype, Tensor, Tensors};
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::formula::{AVERAGES, FACTORS, Form, Formula, INPUTS, OUTPUTS};
+use crate::math::form::{AVERAGES, FACTORS, Form, INPUTS, OUTPUTS};
+use crate::math::formula::Formula;
 use crate::math::loss::Loss;
 
 pub const BLOCK: usize = 256;

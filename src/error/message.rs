@@ -6,11 +6,13 @@
 use crate::platform::{self, ThreadKey};
 use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_void};
-use std::fmt::{Arguments, Write};
+use std::fmt::Arguments;
+use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+/// With its flag, a page is then 512 bytes.
 const TEXT_BYTES: usize = 511;
 
 struct Page {
@@ -54,24 +56,10 @@ pub fn get() -> *const c_char {
 pub fn set(message: Arguments) {
     if let Some(page) = own_page().or_else(take_page) {
         // The caller may have passed its last message as an argument, so that is replaced last.
-        let mut draft = Draft { text: [0; _], length: 0 };
-        let _ = draft.write_fmt(message);
+        let mut draft = [0; TEXT_BYTES];
+        // What does not fit is dropped, and the last byte stays 0.
+        let _ = (&mut draft[..TEXT_BYTES - 1]).write_fmt(message);
         // SAFETY: the page is this thread's.
-        unsafe { page.text.get().write(draft.text) };
-    }
-}
-
-/// Drops what does not fit, and keeps the last byte 0.
-struct Draft {
-    text: [u8; TEXT_BYTES],
-    length: usize,
-}
-
-impl Write for Draft {
-    fn write_str(&mut self, piece: &str) -> std::fmt::Result {
-        let fits = &piece[..piece.floor_char_boundary(TEXT_BYTES - 1 - self.length)];
-        self.text[self.length..][..fits.len()].copy_from_slice(fits.as_bytes());
-        self.length += fits.len();
-        Ok(())
+        unsafe { page.text.get().write(draft) };
     }
 }

@@ -25,6 +25,9 @@ macro_rules! refuse {
 }
 
 /// Refuses unless the condition holds. A NaN fails every comparison, so it is refused too.
+///
+/// Formatting borrows its arguments, which keeps them out of registers even when nothing is refused.
+/// So the checks that every call makes pass a copy, by writing `{ value }`.
 macro_rules! require {
     ($condition:expr, $($refusal:tt)+) => {
         match $condition {

@@ -1,12 +1,7 @@
-//! The batch and the generator as the caller describes them, and the jobs that need no more.
+//! The batch and the generator, as the caller describes them.
 
-use super::constants::*;
-use super::options::{Options, unknown};
-use super::{Dtype, Job, Steps, Tensors};
-use crate::error::{Result, require};
-use crate::math::formula::Input;
+use super::options::Options;
 use crate::math::normal::key_of_draw;
-use crate::math::variance::Variance;
 use libc::{c_void, size_t};
 
 /// Runs work(data) on up to `threads` threads, and returns when all of them are done. flags is 0.
@@ -85,101 +80,5 @@ impl Draw {
     pub(super) fn from(generator: &lipv_generator, channels: usize) -> Self {
         let key = key_of_draw(generator.seed, generator.draws);
         Self { key, first_sample: generator.first_sample, channels }
-    }
-}
-
-impl<'a> Job<'a> {
-    #[inline(always)]
-    pub(super) fn new(batch: &lipv_batch, steps: Option<Steps<'a>>) -> Result<Self> {
-        let stream = match batch.device {
-            LIPV_DEVICE_CPU => None,
-            LIPV_DEVICE_CUDA => Some(batch.stream.expose_provenance()),
-            other => return Err(unknown("device", other, "LIPV_DEVICE_")),
-        };
-        require!(
-            stream.is_some() || batch.stream.is_null(),
-            LIPV_ERROR_CONFLICT,
-            "stream is set, but device is not LIPV_DEVICE_CUDA"
-        );
-        // OpenMP may have pinned the caller to one core, so lipv cannot tell how large a team is.
-        require!(
-            batch.parallel.is_none() || batch.threads > 0,
-            LIPV_ERROR_MISSING,
-            "parallel is set, but threads is 0: give the team's size, such as omp_get_max_threads()"
-        );
-        require!(
-            batch.batch.checked_mul(batch.sample_size).is_some_and(|count| count < 1 << 60),
-            LIPV_ERROR_TOO_LARGE,
-            "batch {} times sample_size {} overflows",
-            batch.batch,
-            batch.sample_size
-        );
-        Ok(Self {
-            batch: batch.batch,
-            sample_size: batch.sample_size,
-            dtype: Dtype::named("dtype", batch.dtype)?,
-            stream,
-            team: (batch.parallel, batch.threads),
-            steps,
-            run: batch.sample_size,
-            inputs: Tensors::none(),
-            factors: Tensors::none(),
-            outputs: Tensors::none(),
-            averages: Tensors::none(),
-            draw: None,
-            rank: None,
-            choices: Default::default(),
-            settings: Default::default(),
-        })
-    }
-
-    #[inline(always)]
-    pub fn normal(
-        batch: &lipv_batch,
-        generator: &lipv_generator,
-        out: *mut c_void,
-    ) -> Result<Self> {
-        let mut job = Self::new(batch, None)?;
-        job.draw = Some(Draw::from(generator, 1));
-        job.outputs.put(0, job.dense("out", out));
-        job.require_output("out is NULL").map(|()| job)
-    }
-
-    #[inline(always)]
-    pub fn variance(
-        batch: &lipv_batch,
-        steps: Steps<'a>,
-        [v, variance, log_variance]: [*const c_void; 3],
-    ) -> Result<Self> {
-        let mut job = Self::new(batch, Some(steps))?;
-        job.input(Input::V, "v", v);
-        job.outputs.put(Variance::VARIANCE, job.dense("variance", variance));
-        job.outputs.put(Variance::LOG_VARIANCE, job.dense("log_variance", log_variance));
-        job.require_output("variance and log_variance are both NULL").map(|()| job)
-    }
-
-    #[inline(always)]
-    pub fn add_noise(
-        batch: &lipv_batch,
-        steps: Steps<'a>,
-        [x0, noise, x_t]: [*const c_void; 3],
-    ) -> Result<Self> {
-        let mut job = Self::new(batch, Some(steps))?;
-        job.input(Input::X, "x0", x0);
-        job.input(Input::Noise, "noise", noise);
-        job.outputs.put(0, job.dense("x_t", x_t));
-        job.require_output("x_t is NULL").map(|()| job)
-    }
-
-    #[inline(always)]
-    pub fn prior(
-        batch: &lipv_batch,
-        steps: Steps<'a>,
-        [x0, out]: [*const c_void; 2],
-    ) -> Result<Self> {
-        let mut job = Self::new(batch, Some(steps))?;
-        job.input(Input::X, "x0", x0);
-        job.averages.put(0, job.per_sample("out", out));
-        job.require_output("out is NULL").map(|()| job)
     }
 }

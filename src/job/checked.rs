@@ -3,7 +3,8 @@
 use super::{Draw, Extent, HostTimes, Job, Packing, Steps, Tensor, Tensors, lipv_parallel};
 use crate::error::{Result, refuse, require};
 use crate::math::coefficients::Settings;
-use crate::math::formula::{AVERAGES, FACTORS, Factor, Form, Formula, INPUTS, Input, OUTPUTS};
+use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input, OUTPUTS};
+use crate::math::formula::Formula;
 use crate::math::loss::MaskAverage;
 use crate::math::normal::LARGEST_SAMPLE;
 use std::mem::MaybeUninit;
@@ -157,6 +158,11 @@ impl<'a> Checked<'a> {
             averages: averages.present,
             above_lowest: false,
         }
+    }
+
+    #[inline(always)]
+    pub fn has_mask(self) -> bool {
+        self.0.inputs.present.contains(Input::Mask as usize)
     }
 
     fn read_buffers(self) -> impl Iterator<Item = &'a Tensor> {

@@ -4,7 +4,7 @@ use super::constants::*;
 use super::options::{Options, finite, unknown};
 use super::{Job, Steps, lipv_batch};
 use crate::error::{Result, refuse, require};
-use crate::math::formula::{Data, Factor, Input, Objective};
+use crate::math::form::{Data, Factor, Input, Objective};
 use crate::math::loss::Loss;
 use libc::{c_double, c_void, size_t};
 

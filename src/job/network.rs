@@ -4,7 +4,7 @@ use super::constants::*;
 use super::options::unknown;
 use super::{Dtype, Job, Packing, Tensor};
 use crate::error::{Result, refuse, require};
-use crate::math::formula::{Input, Limit, Prediction, VarianceKind};
+use crate::math::form::{Input, Limit, Prediction, VarianceKind};
 use libc::c_void;
 
 impl Job<'_> {

@@ -4,7 +4,7 @@ use super::constants::*;
 use super::options::{Options, finite};
 use super::{Draw, Job, Steps, lipv_batch, lipv_generator};
 use crate::error::{Result, require};
-use crate::math::formula::{Input, Limit};
+use crate::math::form::{Input, Limit};
 use crate::math::step::Step;
 use libc::{c_double, c_void, size_t};
 

@@ -1,6 +1,6 @@
 //! Which step of a schedule each sample is at.
 
-use super::{Extent, lipv_batch};
+use super::Extent;
 use crate::error::{Result, require};
 use crate::schedule::{Schedule, Table};
 
@@ -34,18 +34,13 @@ impl HostTimes<'_> {
 
 impl<'a> Steps<'a> {
     #[inline(always)]
-    pub fn at(
-        schedule: &'a Schedule,
-        batch: &lipv_batch,
-        t: *const i64,
-        count: usize,
-    ) -> Result<Self> {
+    pub fn at(schedule: &'a Schedule, samples: usize, t: *const i64, count: usize) -> Result<Self> {
         require!(
-            count == 1 || count == batch.batch,
+            count == 1 || count == samples,
             LIPV_ERROR_CONFLICT,
             "t_count is {}, but must be 1, or {} to give each sample its own",
             { count },
-            batch.batch
+            { samples }
         );
         Ok(Self { times: Extent::of("t", t, count), ..Self::highest(schedule) })
     }

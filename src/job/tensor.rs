@@ -2,7 +2,7 @@
 
 use super::constants::*;
 use crate::error::{Result, refuse};
-use crate::math::formula::Set;
+use crate::math::form::Set;
 use std::ffi::c_void;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

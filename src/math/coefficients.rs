@@ -21,11 +21,6 @@ macro_rules! numbers {
         }
 
         impl<T: Copy> $name<T> {
-            #[allow(dead_code)]
-            pub const fn filled(value: T) -> Self {
-                Self { $($field: value,)* }
-            }
-
             #[inline(always)]
             pub fn map<U>(&self, convert: impl Fn(T) -> U) -> $name<U> {
                 $name { $($field: convert(self.$field),)* }

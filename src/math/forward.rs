@@ -1,6 +1,7 @@
 //! The forward process: noising, and how far its end is from pure noise.
 
-use super::formula::{Elements, Form, Formula, Input};
+use super::form::{Form, Input};
+use super::formula::{Elements, Formula};
 use super::real::Real;
 use std::f64::consts::LOG2_E;
 

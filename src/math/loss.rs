@@ -1,10 +1,8 @@
 //! The loss and its gradients.
 
 use super::exp::{exp, exp_and_remainders};
-use super::formula::{
-    Choices, Data, Elements, Factor, Form, Formula, Input, Limit, Objective, Prediction, Set,
-    by_timestep, read_v,
-};
+use super::form::{Choices, Data, Factor, Form, Input, Limit, Objective, Prediction, Set};
+use super::formula::{Elements, Formula, by_timestep, read_v};
 use super::likelihood::{LIPV_LARGEST_PIXEL, pixel_nats};
 use super::real::Real;
 use std::f64::consts::LOG2_E;

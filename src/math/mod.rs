@@ -6,6 +6,7 @@
 pub mod coefficients;
 pub mod curve;
 pub mod exp;
+pub mod form;
 pub mod formula;
 pub mod forward;
 pub mod likelihood;

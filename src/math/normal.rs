@@ -4,7 +4,8 @@
 //! stream), and its four words become four consecutive elements. Noise is made in f32 whatever the
 //! tensor's type, so one seed means one noise. Users rely on these bits, and a test holds their hash.
 
-use super::formula::{Elements, Form, Formula, Input};
+use super::form::{Form, Input};
+use super::formula::{Elements, Formula};
 use super::log::log;
 use super::polynomials::{COS_PI, SIN_PI};
 use super::real::{Bits, Single};

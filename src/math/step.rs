@@ -1,8 +1,7 @@
 //! The reverse step, from the network's raw output to x at the previous kept timestep.
 
-use super::formula::{
-    Choices, Elements, Form, Formula, Input, Limit, Prediction, Set, by_timestep, read_v,
-};
+use super::form::{Choices, Form, Input, Limit, Prediction, Set};
+use super::formula::{Elements, Formula, by_timestep, read_v};
 use super::real::Real;
 use super::variance::deviation_at_any_step;
 

@@ -17,7 +17,8 @@
 
 use super::curve::Curve;
 use super::exp::{exp, scaled_exp};
-use super::formula::{Elements, Form, Formula, Input};
+use super::form::{Form, Input};
+use super::formula::{Elements, Formula};
 use super::near_zero::{Fit, InPowersOfV, exact_fits};
 use super::real::Real;
 

@@ -1,53 +1,19 @@
-//! Presents a block of a job to a kernel as rows of the arithmetic type.
+//! Runs a kernel on a block of a job, which it presents as rows of the arithmetic type.
 //!
-//! A tensor that is already in that form is used where it lies. Any other type or layout, and
-//! generated noise, goes through a scratch buffer that stays in the first-level cache. One kernel
-//! for each formula and precision therefore serves them all.
+//! A tensor that is already in that form is used where it lies. Any other, and generated noise, is
+//! staged. One kernel for each formula and precision therefore serves every type and layout.
 
-use super::block::{BLOCK_BYTES, Block};
-use super::convert::{narrow, widen};
+use super::block::{Block, Strided};
 use super::float::Float;
 use super::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
-use super::{noise, pairs};
+use super::noise;
+use super::staging::{Scratch, Slots, gather, scatter};
 use crate::error::Result;
-use crate::job::{Checked, HostTimes, Packing, Tensor};
+use crate::job::{Checked, HostTimes, Tensor};
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::formula::{AVERAGES, Form, INPUTS, Input, OUTPUTS, Set};
-use std::mem::MaybeUninit;
+use crate::math::form::{AVERAGES, Form, INPUTS, Input, OUTPUTS, Set};
 use std::ops::Range;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-
-/// Whole vectors may run over a block's end. The padding also keeps the slots from sharing the low
-/// bits of their addresses, which processors mistake for a dependence.
-#[repr(C, align(64))]
-struct Slot([u8; BLOCK_BYTES + noise::OVERRUN + VECTOR]);
-
-/// A slot for each input and each output, and two for data in passing.
-type Scratch = MaybeUninit<[Slot; INPUTS + OUTPUTS + 2]>;
-
-#[derive(Clone, Copy)]
-struct Slots(*mut Slot);
-
-impl Slots {
-    fn input(self, index: usize) -> *mut u8 {
-        self.0.wrapping_add(index).cast()
-    }
-
-    fn output(self, index: usize) -> *mut u8 {
-        self.input(INPUTS + index)
-    }
-
-    fn spare(self, index: usize) -> *mut u8 {
-        self.output(OUTPUTS + index)
-    }
-}
-
-/// Where a block's rows of one tensor are.
-#[derive(Clone, Copy)]
-pub struct Strided<F> {
-    pub first: *mut F,
-    pub stride: usize,
-}
 
 /// Readable inputs and writable outputs for one block: those that `form` has.
 #[derive(Clone, Copy)]
@@ -79,14 +45,19 @@ pub enum Walk {
     Packed,
 }
 
+/// A sample of fewer vectors than this would spend much of its time on its last, partial one.
+const FLAT_VECTORS: usize = 4;
 /// The longest samples that are packed, and the most elements of such a block.
 pub const PACKED_SAMPLE: usize = 4;
 pub const PACKED_BLOCK: usize = 256;
 
-pub type Sums = [f64; AVERAGES];
-pub type Kernel<F> = unsafe fn(&Context<F>, &Block, &Operands<F>, &mut [Sums]);
+/// Over all of a job's tensors. It spares small jobs from counting their bytes.
+const MOST_BYTES_PER_ELEMENT: usize = (INPUTS + OUTPUTS + 1) * size_of::<f64>();
 
-pub struct Context<'a, F> {
+pub type Sums = [f64; AVERAGES];
+pub type Kernel<F> = unsafe fn(&Runner<F>, &Block, &Operands<F>, &mut [Sums]);
+
+pub struct Runner<'a, F> {
     pub job: Checked<'a>,
     pub times: HostTimes<'a>,
     pub settings: Settings<F>,
@@ -102,17 +73,19 @@ pub struct Context<'a, F> {
     streams: bool,
 }
 
-impl<'a, F: Float> Context<'a, F> {
+impl<'a, F: Float> Runner<'a, F> {
+    /// # Safety
+    /// The job's buffers must be in host memory.
     #[inline(always)]
-    pub fn new(job: Checked<'a>, kernel: Kernel<F>) -> Result<Self> {
-        // SAFETY: the caller has said that this job is in host memory.
+    pub unsafe fn new(job: Checked<'a>, kernel: Kernel<F>) -> Result<Self> {
+        // SAFETY: the caller's promise.
         let (times, form) = (unsafe { job.host_times() }?, job.form());
         let size = job.sample_size();
         let alike = matches!(times, HostTimes::Shared(_))
             && form.averages.is_empty()
             && form.factors.is_empty();
         let walk = match job.rank() {
-            None if alike && size < 4 * F::LANES && job.batch() > 1 => Walk::Flat,
+            None if alike && size < FLAT_VECTORS * F::LANES && job.batch() > 1 => Walk::Flat,
             None if !alike && size <= PACKED_SAMPLE => Walk::Packed,
             _ => Walk::Rows,
         };
@@ -135,9 +108,9 @@ impl<'a, F: Float> Context<'a, F> {
             kernel,
             form,
             staged,
-            // A line that was just read costs nothing more to write.
+            // In place, a line that was just read costs nothing more to write.
             streams: size > Block::capacity::<F>()
-                && size * job.batch() >= STREAMING_BYTES / 128
+                && size * job.batch() >= STREAMING_BYTES / MOST_BYTES_PER_ELEMENT
                 && job.bytes() >= STREAMING_BYTES
                 && staged[1].is_empty()
                 && !job.works_in_place(),
@@ -146,7 +119,7 @@ impl<'a, F: Float> Context<'a, F> {
 
     /// Whether the kernel fills in sums.
     #[inline(always)]
-    pub fn averages(&self) -> bool {
+    pub fn has_averages(&self) -> bool {
         !self.form.averages.is_empty()
     }
 
@@ -167,7 +140,7 @@ impl<'a, F: Float> Context<'a, F> {
 
     /// The blocks of a part of a sample. Sums are cut in the same places with or without scratch.
     pub fn blocks(&self, sample: usize, range: Range<usize>) -> impl Iterator<Item = Block> {
-        let is_cut = self.needs_scratch() || self.averages();
+        let is_cut = self.needs_scratch() || self.has_averages();
         let (end, most) = (range.end, if is_cut { Block::capacity::<F>() } else { range.len() });
         let block = move |start| Block { sample, rows: 1, start, length: most.min(end - start) };
         range.step_by(most).map(block)
@@ -230,21 +203,12 @@ impl<'a, F: Float> Context<'a, F> {
         }
     }
 
-    /// The address and stride of the block's rows, if each is in one piece.
-    #[inline(always)]
-    fn rows_of(&self, tensor: &Tensor, block: &Block, element_size: usize) -> Strided<u8> {
-        let size = self.job.sample_size();
-        let stride = size << usize::from(tensor.half().is_some());
-        let skip = size * usize::from(tensor.packing == Packing::SecondHalf);
-        let offset = (block.sample * stride + skip + block.start) * element_size;
-        Strided { first: with_exposed_provenance_mut(tensor.address.wrapping_add(offset)), stride }
-    }
-
     /// Fills in blank operands, rightly for the tensors that are not staged.
     #[inline(always)]
     fn locate(&self, block: &Block, operands: &mut Operands<F>) {
         let rows = |tensor| {
-            let Strided { first, stride } = self.rows_of(tensor, block, size_of::<F>());
+            let Strided { first, stride } =
+                block.rows_in(tensor, self.job.sample_size(), size_of::<F>());
             Strided { first: first.cast::<F>(), stride }
         };
         for (place, tensor) in self.job.inputs().iter() {
@@ -264,25 +228,20 @@ impl<'a, F: Float> Context<'a, F> {
         block: &Block,
         operands: &mut Operands<F>,
         sums: &mut [Sums],
-        finishes: bool,
+        is_last_pass: bool,
     ) {
         let mut scratch = Scratch::uninit();
-        let slots = Slots(scratch.as_mut_ptr().cast());
+        let slots = Slots::of(&mut scratch);
         let dense = |slot: *mut u8| Strided { first: slot.cast(), stride: block.length };
         let [inputs, outputs] = self.staged;
-        let outputs = if finishes { outputs } else { Set::EMPTY };
+        let outputs = if is_last_pass { outputs } else { Set::EMPTY };
         // SAFETY: the promise made to `run`. A slot holds a block and what may run over it.
         unsafe {
             for place in inputs.iter() {
-                self.stage(
-                    &self.job.inputs().places[place],
-                    block,
-                    slots.input(place),
-                    slots.spare(0),
-                );
+                gather::<F>(self.job, place, block, slots);
                 operands.inputs[place] = dense(slots.input(place));
             }
-            if let Some(draw) = self.job.draw().filter(|_| finishes) {
+            if let Some(draw) = self.job.draw().filter(|_| is_last_pass) {
                 let first = slots.input(Input::Noise as usize).cast();
                 let source = noise::Source {
                     draw,
@@ -295,54 +254,7 @@ impl<'a, F: Float> Context<'a, F> {
             }
             outputs.iter().for_each(|place| operands.outputs[place] = dense(slots.output(place)));
             kernel(self, block, operands, sums);
-            outputs.iter().for_each(|place| self.scatter(place, block, slots));
-        }
-    }
-
-    /// The address of the block, if it is all in one piece.
-    fn contiguous(&self, tensor: &Tensor, block: &Block) -> Option<*mut u8> {
-        let in_one_run = block.rows == 1 && self.job.run() == self.job.sample_size();
-        (tensor.half().is_none() || in_one_run)
-            .then(|| self.rows_of(tensor, block, tensor.dtype.size()).first)
-    }
-
-    fn span(&self, block: &Block) -> pairs::Span {
-        let first = block.sample * self.job.sample_size() + block.start;
-        pairs::Span { run: self.job.run(), first, count: block.elements() }
-    }
-
-    unsafe fn stage(&self, tensor: &Tensor, block: &Block, slot: *mut u8, spare: *mut u8) {
-        // SAFETY: the block is inside the checked buffer, and a slot holds it and a vector more.
-        unsafe {
-            let dense = self.contiguous(tensor, block).filter(|_| tensor.dtype != F::DTYPE);
-            let dense = dense.unwrap_or_else(|| {
-                let to = if tensor.dtype == F::DTYPE { slot } else { spare };
-                pairs::unzip(tensor, self.span(block), to);
-                to
-            });
-            if tensor.dtype != F::DTYPE {
-                widen::<F>(tensor.dtype, dense, slot.cast(), block.elements());
-            }
-        }
-    }
-
-    unsafe fn scatter(&self, place: usize, block: &Block, slots: Slots) {
-        let (tensor, count) = (&self.job.outputs().places[place], block.elements());
-        // SAFETY: the block is inside the checked buffer, and the kernel has filled the slots.
-        unsafe {
-            if let Some(to) = self.contiguous(tensor, block).filter(|_| tensor.dtype != F::DTYPE) {
-                narrow(tensor.dtype, slots.output(place).cast(), to, count);
-            } else if tensor.half() == Some(0) {
-                let halves = [0, 1].map(|half| {
-                    let computed = slots.output(place + half);
-                    if tensor.dtype == F::DTYPE {
-                        return computed.cast_const();
-                    }
-                    narrow(tensor.dtype, computed.cast(), slots.spare(half), count);
-                    slots.spare(half)
-                });
-                pairs::zip(halves, tensor, self.span(block));
-            }
+            outputs.iter().for_each(|place| scatter::<F>(self.job, place, block, slots));
         }
     }
 }

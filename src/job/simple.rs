@@ -1,0 +1,59 @@
+//! The jobs of the calls that have no options.
+
+use super::{Draw, Job, Steps, lipv_batch, lipv_generator};
+use crate::error::Result;
+use crate::math::form::Input;
+use crate::math::variance::Variance;
+use std::ffi::c_void;
+
+impl<'a> Job<'a> {
+    #[inline(always)]
+    pub fn normal(
+        batch: &lipv_batch,
+        generator: &lipv_generator,
+        out: *mut c_void,
+    ) -> Result<Self> {
+        let mut job = Self::new(batch, None)?;
+        job.draw = Some(Draw::from(generator, 1));
+        job.outputs.put(0, job.dense("out", out));
+        job.require_output("out is NULL").map(|()| job)
+    }
+
+    #[inline(always)]
+    pub fn variance(
+        batch: &lipv_batch,
+        steps: Steps<'a>,
+        [v, variance, log_variance]: [*const c_void; 3],
+    ) -> Result<Self> {
+        let mut job = Self::new(batch, Some(steps))?;
+        job.input(Input::V, "v", v);
+        job.outputs.put(Variance::VARIANCE, job.dense("variance", variance));
+        job.outputs.put(Variance::LOG_VARIANCE, job.dense("log_variance", log_variance));
+        job.require_output("variance and log_variance are both NULL").map(|()| job)
+    }
+
+    #[inline(always)]
+    pub fn add_noise(
+        batch: &lipv_batch,
+        steps: Steps<'a>,
+        [x0, noise, x_t]: [*const c_void; 3],
+    ) -> Result<Self> {
+        let mut job = Self::new(batch, Some(steps))?;
+        job.input(Input::X, "x0", x0);
+        job.input(Input::Noise, "noise", noise);
+        job.outputs.put(0, job.dense("x_t", x_t));
+        job.require_output("x_t is NULL").map(|()| job)
+    }
+
+    #[inline(always)]
+    pub fn prior(
+        batch: &lipv_batch,
+        steps: Steps<'a>,
+        [x0, out]: [*const c_void; 2],
+    ) -> Result<Self> {
+        let mut job = Self::new(batch, Some(steps))?;
+        job.input(Input::X, "x0", x0);
+        job.averages.put(0, job.per_sample("out", out));
+        job.require_output("out is NULL").map(|()| job)
+    }
+}
