@@ -12,12 +12,13 @@ PYTHON ?= python3
 CFLAGS ?= -O3
 SHELL := bash
 
+ABI_VERSION := $(shell sed -n 's/^const ABI_VERSION.*"\(.*\)";/\1/p' build.rs)
 ifeq ($(shell uname),Darwin)
 SHARED := liblipv.dylib
-LOADED := liblipv.0.2.dylib
+LOADED := liblipv.$(ABI_VERSION).dylib
 else
 SHARED := liblipv.so
-LOADED := liblipv.so.0.2
+LOADED := liblipv.so.$(ABI_VERSION)
 endif
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET_DIR)/release

@@ -2,6 +2,9 @@
 
 use std::{env, path::PathBuf};
 
+/// The last version that broke old programs. The Makefile and CMakeLists.txt read this line.
+const ABI_VERSION: &str = "0.2";
+
 fn main() {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=LIPV_HEADER");
@@ -46,13 +49,15 @@ fn main() {
     println!("cargo::rustc-env=LIPV_TARGET={}", env::var("TARGET").unwrap());
     println!("cargo::rustc-env=LIPV_HOST={}", env::var("HOST").unwrap());
 
-    // The library's name ends in the last version that broke old programs. It is not given as a
-    // `cdylib` argument, since cargo would pass that on to the crates that depend on this one.
+    // The name is not given as a `cdylib` argument, since cargo would pass that on to the crates
+    // that depend on this one.
     match env::var("CARGO_CFG_TARGET_OS").unwrap().as_str() {
         "windows" => {}
-        "macos" => println!("cargo::rustc-link-arg=-Wl,-install_name,@rpath/liblipv.0.2.dylib"),
+        "macos" => {
+            println!("cargo::rustc-link-arg=-Wl,-install_name,@rpath/liblipv.{ABI_VERSION}.dylib")
+        }
         _ => {
-            println!("cargo::rustc-link-arg=-Wl,-soname,liblipv.so.0.2");
+            println!("cargo::rustc-link-arg=-Wl,-soname,liblipv.so.{ABI_VERSION}");
             // Idle threads run this code, so dlclose must not unmap any library that contains it.
             println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
         }

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::error::status::lipv_status;
 use crate::job::constants::LIPV_PAPER_VB_WEIGHT;
 use crate::job::options::Options;
-use crate::job::{Dtype, Extent, Job, Steps};
+use crate::job::{Dtype, Extent, Job, StepLookup};
 use crate::job::{lipv_batch, lipv_generator, lipv_loss_args, lipv_step_args};
 use crate::math::formula::Formula;
 use crate::math::forward::{AddNoise, Prior};
@@ -175,7 +175,10 @@ pub unsafe extern "C" fn lipv_prior_bpd(
     // SAFETY: the caller's pointers.
     guard(|| unsafe {
         let (handle, batch) = (handle(schedule)?, Options::read("batch", batch)?);
-        run::<Prior>(&Job::prior(batch, Steps::highest(&handle.schedule), [x0, out])?, Some(handle))
+        run::<Prior>(
+            &Job::prior(batch, StepLookup::highest(&handle.schedule), [x0, out])?,
+            Some(handle),
+        )
     })
 }
 
@@ -185,10 +188,10 @@ unsafe fn read<'a>(
     batch: *const lipv_batch,
     t: *const i64,
     t_count: usize,
-) -> Result<(&'a lipv_schedule, &'a lipv_batch, Steps<'a>)> {
+) -> Result<(&'a lipv_schedule, &'a lipv_batch, StepLookup<'a>)> {
     // SAFETY: the caller's pointers.
     let (handle, batch) = unsafe { (handle(schedule)?, Options::read("batch", batch)?) };
-    Ok((handle, batch, Steps::at(&handle.schedule, batch.batch, t, t_count)?))
+    Ok((handle, batch, StepLookup::at(&handle.schedule, batch.batch, t, t_count)?))
 }
 
 #[inline(always)]

@@ -19,7 +19,7 @@ use std::ffi::CStr;
 /// two may be freed in any order.
 pub struct lipv_schedule {
     pub(super) schedule: Schedule,
-    pub(super) on_gpus: crate::cuda::Tables,
+    pub(super) on_gpus: crate::cuda::DeviceTables,
 }
 
 #[inline(always)]

@@ -8,7 +8,11 @@ use crate::math::curve::Scalars;
 use fearless_simd::prelude::*;
 use std::ops::Range;
 
+/// The least that is worth a task.
 const TASK_BYTES: usize = 64 << 10;
+/// A long array has this many tasks for each thread, so that one that starts late still gets some.
+const TASKS_PER_THREAD: usize = 64;
+/// The rough time on one core, which decides when threads pay.
 const PICOSECONDS_PER_BYTE: usize = 16;
 
 /// An input and an output that are the same array, or are apart.
@@ -33,7 +37,7 @@ impl<F> Arrays<F> {
 }
 
 impl<F: Float> Arrays<F> {
-    /// Or 0, if that is larger.
+    /// The largest of the first `most` values of v, or 0 if that is larger.
     pub(super) fn largest_of_the_first(self, most: usize) -> f64 {
         // SAFETY: these elements are below `count`.
         (0..self.count.min(most))
@@ -52,12 +56,14 @@ impl<F: Float> Arrays<F> {
     #[inline(never)]
     fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
         let bytes = self.count * size_of::<F>();
+        // The call touches these bytes twice, in v and in out.
         self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
         let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), None);
         if threads.count == 1 {
             return run(self, step);
         }
-        let length = (bytes / (threads.count * 64)).max(TASK_BYTES) / VECTOR * F::LANES;
+        let length =
+            (bytes / (threads.count * TASKS_PER_THREAD)).max(TASK_BYTES) / VECTOR * F::LANES;
         let whole = &self;
         threads.for_each(self.count.div_ceil(length), |_, task| {
             let start = task * length;
@@ -75,10 +81,10 @@ impl<F: Float> Arrays<F> {
         }
         // The first few align the stores, which streaming needs and the others gain by.
         let long = self.count >= 16 * F::LANES;
-        let (mut done, mut singles) =
+        let (mut done, mut with_care) =
             (0, if long { self.out.align_offset(VECTOR) } else { self.count });
         while done < self.count {
-            let end = self.count.min(done + singles);
+            let end = self.count.min(done + with_care);
             // SAFETY: `end` is `count`, or else aligned and below it.
             done = unsafe {
                 self.map_singly(simd, &function, done..end);
@@ -91,7 +97,7 @@ impl<F: Float> Arrays<F> {
                 }
             };
             // Where most vectors need care, trying the quick way only wastes time.
-            singles = if done == end { 16 * F::LANES } else { 2 * F::LANES };
+            with_care = if done == end { 16 * F::LANES } else { 2 * F::LANES };
         }
         if self.streaming {
             memory::finish_streaming();
@@ -156,15 +162,15 @@ impl<F: Float> Arrays<F> {
         // SAFETY: the caller's promise.
         unsafe {
             let v = Lanes::<S, F>::load(simd, self.v.add(start), count);
-            function.of(v).store(self.out.add(start), count);
+            function.for_any_v(v).store(self.out.add(start), count);
         }
     }
 }
 
 /// What becomes of v.
 pub trait Function<F: Float> {
-    fn of<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F>;
+    fn for_any_v<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F>;
     fn largest_quick_v(&self) -> f64;
-    /// What `of` would give for an |v| that is no larger, or None if it cannot tell.
+    /// What `for_any_v` would give for an |v| that is no larger, or None if it cannot tell.
     fn quickly<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Option<Lanes<S, F, N>>;
 }

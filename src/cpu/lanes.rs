@@ -131,7 +131,7 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
 
     /// Zeroes all but the first `count` lanes, if they do not fill a vector.
     #[inline(always)]
-    pub fn first(self, count: usize) -> Self {
+    pub fn zeroed_from(self, count: usize) -> Self {
         if count >= F::LANES {
             return self;
         }

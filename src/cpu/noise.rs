@@ -9,8 +9,10 @@ use crate::job::{Draw, Dtype, HostTimes};
 use crate::math::normal::{STARTING_STREAM, four_normals};
 use fearless_simd::{prelude::*, u32x16};
 
+/// The f32 lanes of a vector.
 const LANES: usize = 16;
 const MOST_VECTORS: usize = 4;
+/// The most bytes that are written past the end of a block.
 pub const OVERRUN: usize = MOST_VECTORS * LANES * size_of::<[f32; 4]>();
 
 pub struct Source<'a> {
@@ -171,7 +173,8 @@ impl Counters {
         // 2^20 / per_row is exact enough for the few hundred counters of a block.
         let reciprocal = (1u32 << 20).div_ceil(self.per_row);
         for first in (0..self.rows * self.per_row).step_by(N * LANES) {
-            let words = per_vector!(i => self.from(simd, first + (i * LANES) as u32, reciprocal));
+            let words =
+                per_vector!(i => self.words_from(simd, first + (i * LANES) as u32, reciprocal));
             let counter = [
                 Words(per_vector!(i => words[i][0])),
                 Words(per_vector!(i => words[i][1])),
@@ -191,7 +194,7 @@ impl Counters {
 
     /// The four words of the counters from number `first` on.
     #[inline(always)]
-    fn from<S: Simd>(&self, simd: S, first: u32, reciprocal: u32) -> [u32x16<S>; 4] {
+    fn words_from<S: Simd>(&self, simd: S, first: u32, reciprocal: u32) -> [u32x16<S>; 4] {
         let number = u32x16::from_fn(simd, |lane| lane as u32) + first;
         let low = u32x16::splat(simd, self.first_sample as u32);
         let high = u32x16::splat(simd, (self.first_sample >> 32) as u32);

@@ -22,12 +22,12 @@ pub trait Numbers<F: Float> {
 }
 
 /// One sample for all the lanes. It is held by value, so the compiler knows that no store changes it.
-pub struct Sample<F> {
+pub struct OneSample<F> {
     pub step: Coefficients<F>,
     pub factors: [F; FACTORS],
 }
 
-impl<F: Float> Numbers<F> for Sample<F> {
+impl<F: Float> Numbers<F> for OneSample<F> {
     const PREFETCHES: bool = true;
 
     #[inline(always)]
@@ -45,13 +45,13 @@ impl<F: Float> Numbers<F> for Sample<F> {
 }
 
 /// A sample for each lane, from columns that have an entry for each element from `first` on.
-pub struct Samples<F> {
+pub struct SamplePerLane<F> {
     pub steps: *const *const Coefficients<F>,
     pub factors: [*mut F; FACTORS],
     pub first: usize,
 }
 
-impl<F: Float> Numbers<F> for Samples<F> {
+impl<F: Float> Numbers<F> for SamplePerLane<F> {
     const PREFETCHES: bool = false;
 
     /// The compiler drops the fields that the formula does not use.
@@ -135,7 +135,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
         )
     }
     #[inline(always)]
-    fn step(&self) -> Coefficients<Self::Real> {
+    fn coefficients(&self) -> Coefficients<Self::Real> {
         // SAFETY: the promise made to `apply`.
         unsafe { self.numbers.step(self.simd) }
     }

@@ -7,7 +7,7 @@ use super::block::Block;
 use super::float::Float;
 use super::lanes::{emulates_fma, is_wide};
 use super::level::with_simd;
-use super::piece::{Piece, Sample, Samples};
+use super::piece::{OneSample, Piece, SamplePerLane};
 use super::runner::{Operands, PACKED_BLOCK, PACKED_SAMPLE, Runner, Sums, Walk};
 use crate::job::HostTimes;
 use crate::math::coefficients::Coefficients;
@@ -65,7 +65,7 @@ pub unsafe fn rank<F: Float, K: Formula>(
 
 /// Runs one of a walker's loops with the level's instructions, and with a form in which the compiler
 /// knows all that is known.
-macro_rules! run {
+macro_rules! at_level {
     ($walker:ident, $simd:ident, $usual:expr, $($loop:tt)+) => {
         $simd.vectorize(
             #[inline(always)]
@@ -97,7 +97,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         // SAFETY: a block is taken for usual only if it is.
         unsafe {
             if const { emulates_fma::<S>() } {
-                run!(self, simd, false, long_rows::<S, false>)
+                at_level!(self, simd, false, long_rows::<S, false>)
             } else if const { K::HAS_USUAL && size_of::<F>() == 4 } {
                 match K::usual(form) == form && self.is_above_lowest() {
                     true => self.choose_a_walk::<S, true>(simd),
@@ -114,9 +114,11 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         // SAFETY: the caller's promise.
         unsafe {
             match self.runner.walk {
-                Walk::Packed => run!(self, simd, USUAL, packed),
-                Walk::Rows if self.block.length <= F::LANES => run!(self, simd, USUAL, short_rows),
-                Walk::Rows | Walk::Flat => run!(self, simd, USUAL, long_rows::<S, USUAL>),
+                Walk::Packed => at_level!(self, simd, USUAL, packed),
+                Walk::Rows if self.block.length <= F::LANES => {
+                    at_level!(self, simd, USUAL, short_rows)
+                }
+                Walk::Rows | Walk::Flat => at_level!(self, simd, USUAL, long_rows::<S, USUAL>),
             }
         }
     }
@@ -142,7 +144,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     }
 
     #[inline(always)]
-    unsafe fn sample(&self, form: Form, row: usize) -> Sample<F> {
+    unsafe fn sample(&self, form: Form, row: usize) -> OneSample<F> {
         let mut factors = [F::default(); FACTORS];
         // SAFETY: the row is in the block.
         unsafe {
@@ -151,7 +153,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                     *value = self.factor(factor, row);
                 }
             }
-            Sample {
+            OneSample {
                 step: *self.runner.table.get_unchecked(position(
                     self.runner.positions,
                     self.runner.times,
@@ -174,7 +176,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
             };
             for (average, term) in terms.into_iter().enumerate() {
                 if K::CAN_AVERAGE && operands.form.averages.contains(average) {
-                    self.sums[row][average] = sum_of(F::as_doubles(term.first(length).0[0]));
+                    self.sums[row][average] = sum_of(F::as_doubles(term.zeroed_from(length).0[0]));
                 }
             }
         }
@@ -204,7 +206,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                     };
                     for average in 0..AVERAGES {
                         if wants(average) {
-                            terms[average].first($count).add_to(&mut totals[average]);
+                            terms[average].zeroed_from($count).add_to(&mut totals[average]);
                         }
                     }
                     done += $count;
@@ -234,8 +236,9 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
 
     #[inline(always)]
     unsafe fn packed<S: Simd>(self, simd: S, operands: Operands<F>) {
+        const MOST_LANES: usize = <f32 as Float>::LANES;
         /// A value for each element, and room for a vector that runs over the end.
-        type Column<T> = MaybeUninit<[T; PACKED_BLOCK + 32]>;
+        type Column<T> = MaybeUninit<[T; PACKED_BLOCK + 2 * MOST_LANES]>;
         let Block { sample: first_sample, rows, length, .. } = *self.block;
         let (elements, form, settings) = (rows * length, operands.form, self.runner.settings);
         let mut steps = Column::<*const Coefficients<F>>::uninit();
@@ -253,7 +256,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                 let step = table.add(position(positions, times, first_sample + row));
                 steps.add(row * length).cast::<[_; PACKED_SAMPLE]>().write([step; PACKED_SAMPLE]);
             }
-            steps.add(elements).cast::<[_; 16]>().write([steps.read(); 16]);
+            steps.add(elements).cast::<[_; MOST_LANES]>().write([steps.read(); MOST_LANES]);
             for factor in form.factors.iter() {
                 for row in 0..rows {
                     let values = [self.factor(factor, row); PACKED_SAMPLE];
@@ -262,7 +265,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                 factors[factor].add(elements).write_bytes(0, F::LANES);
             }
             for done in (0..elements).step_by(F::LANES) {
-                let samples = Samples { steps, factors, first: done };
+                let samples = SamplePerLane { steps, factors, first: done };
                 let range = done..elements.min(done + F::LANES);
                 let values =
                     Piece::<S, F, _, 1>::apply::<K>(simd, &operands, settings, &samples, 0, range);

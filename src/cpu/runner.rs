@@ -89,7 +89,7 @@ impl<'a, F: Float> Runner<'a, F> {
             None if !alike && size <= PACKED_SAMPLE => Walk::Packed,
             _ => Walk::Rows,
         };
-        let in_rows = walk == Walk::Rows && job.run() == size;
+        let in_rows = walk == Walk::Rows && job.run_length() == size;
         let stage = |set: Set, (place, tensor): (usize, &Tensor)| {
             let is_usable = (tensor.dtype == F::DTYPE) & (in_rows | tensor.half().is_none());
             if is_usable { set } else { set.with(place) }

@@ -84,12 +84,12 @@ pub unsafe fn scatter<F: Float>(job: Checked, place: usize, block: &Block, slots
 
 /// The address of the block, unless the other half of a pair interrupts it.
 fn contiguous(job: Checked, tensor: &Tensor, block: &Block) -> Option<*mut u8> {
-    let in_one_run = block.rows == 1 && job.run() == job.sample_size();
+    let in_one_run = block.rows == 1 && job.run_length() == job.sample_size();
     (tensor.half().is_none() || in_one_run)
         .then(|| block.rows_in(tensor, job.sample_size(), tensor.dtype.size()).first)
 }
 
 fn span(job: Checked, block: &Block) -> pairs::Span {
     let first = block.sample * job.sample_size() + block.start;
-    pairs::Span { run: job.run(), first, count: block.elements() }
+    pairs::Span { run: job.run_length(), first, count: block.elements() }
 }

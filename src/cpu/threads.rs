@@ -91,7 +91,7 @@ impl Threads {
     /// As many as pay for this much work, of the threads that a checked job may use.
     #[inline(always)]
     pub fn for_work(picoseconds: usize, job: Option<Checked>) -> Self {
-        let (host, most) = job.map_or((None, 0), Checked::team);
+        let (host, most) = job.map_or((None, 0), Checked::host_threads);
         let useful = picoseconds / PICOSECONDS_PER_THREAD;
         let host = host.filter(|_| !FORKED.load(Relaxed));
         if useful < 2 || (host.is_none() && picoseconds < PICOSECONDS_TO_WAKE) {

@@ -7,6 +7,9 @@ use super::driver::*;
 use super::variant::Variant;
 use crate::error::{Result, refuse, require};
 
+/// What the pool keeps between calls: many times the scratch of any usual one.
+const KEPT_SCRATCH_BYTES: u64 = 64 << 20;
+
 /// A context that is current for as long as this lives.
 pub struct Context {
     pub driver: &'static Driver,
@@ -128,7 +131,7 @@ impl Context {
         // SAFETY: each value has its attribute's type.
         unsafe {
             driver.cuMemPoolCreate(&mut pool, &PoolProperties::on(self.device))?;
-            let (kept, never) = (&(64u64 << 20), &0i32);
+            let (kept, never) = (&KEPT_SCRATCH_BYTES, &0i32);
             driver.cuMemPoolSetAttribute(
                 pool,
                 POOL_RELEASE_THRESHOLD,

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::driver::*;
-use super::tables::Tables;
+use super::tables::DeviceTables;
 use super::variant::{Arguments, BLOCK, HostTimeList, Pass, Sharing, Spread, TimeSource, Variant};
 use super::{kernel, quantile};
 use crate::error::{Result, refuse, require};
@@ -21,11 +21,11 @@ struct Queue<'a> {
     stream: Stream,
     /// None if they are on the device.
     times: Option<HostTimes<'a>>,
-    tables: Option<&'a Tables>,
+    tables: Option<&'a DeviceTables>,
 }
 
 #[inline(never)]
-pub fn run<K: Formula>(job: Checked, tables: Option<&Tables>, stream: Stream) -> Result {
+pub fn run<K: Formula>(job: Checked, tables: Option<&DeviceTables>, stream: Stream) -> Result {
     let context = &enter_context(Driver::get()?, job, stream)?;
     let t = job.steps().map(|steps| steps.times).filter(|times| times.count > 0);
     let times = match t.map_or(Ok(None), |times| device_of(context.driver, times.address))? {
@@ -132,7 +132,7 @@ impl Queue<'_> {
         fn addresses<const N: usize>(tensors: &Tensors<N>) -> [usize; N] {
             tensors.places.map(|tensor| tensor.address)
         }
-        let (size, run, rank) = (job.sample_size(), job.run(), job.rank().unwrap_or(0));
+        let (size, run, rank) = (job.sample_size(), job.run_length(), job.rank().unwrap_or(0));
         // Histograms count in 32 bits, and dividing by a reciprocal is exact only so far.
         require!(
             !(variant.ranks || variant.channels_last) || size < 1 << 31,

@@ -16,4 +16,4 @@ mod variant;
 
 pub use driver::Stream;
 pub use launch::run;
-pub use tables::Tables;
+pub use tables::DeviceTables;

@@ -147,7 +147,7 @@ impl<'p, const BITS: usize> Elements for Group<'_, 'p, BITS> {
     fn settings(&self) -> Settings<Self::Real> {
         self.sample.settings
     }
-    fn step(&self) -> Coefficients<Self::Real> {
+    fn coefficients(&self) -> Coefficients<Self::Real> {
         self.sample.step
     }
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real {

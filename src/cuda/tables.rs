@@ -5,10 +5,10 @@ use super::cache::Cache;
 use super::context::Context;
 use super::driver::*;
 use crate::error::{Result, make_room};
-use crate::job::Steps;
+use crate::job::StepLookup;
 use std::sync::{Mutex, PoisonError};
 
-pub struct Tables {
+pub struct DeviceTables {
     /// By context, and by the address of one of the schedule's tables.
     uploads: Cache<(u64, usize), Uploaded>,
     uses: Mutex<Vec<LastUse>>,
@@ -31,14 +31,14 @@ struct LastUse {
     event: Handle,
 }
 
-impl Default for Tables {
+impl Default for DeviceTables {
     fn default() -> Self {
         Self { uploads: Cache::new(), uses: Mutex::default() }
     }
 }
 
-impl Tables {
-    pub fn get(&self, context: &Context, steps: &Steps) -> Result<Uploaded> {
+impl DeviceTables {
+    pub fn get(&self, context: &Context, steps: &StepLookup) -> Result<Uploaded> {
         let (driver, table) = (context.driver, std::ptr::from_ref(steps.table).addr());
         self.uploads.get((context.id, table), || driver.beside_captures(|| upload(driver, steps)))
     }
@@ -85,7 +85,7 @@ impl Tables {
 }
 
 /// Copies on a stream of its own, so that it waits for none of the caller's work.
-fn upload(driver: &Driver, Steps { schedule, table, .. }: &Steps) -> Result<Uploaded> {
+fn upload(driver: &Driver, StepLookup { schedule, table, .. }: &StepLookup) -> Result<Uploaded> {
     let parts = [
         (table.doubles.as_ptr().cast(), size_of_val(&table.doubles[..])),
         (table.singles.as_ptr().cast(), size_of_val(&table.singles[..])),
@@ -110,7 +110,7 @@ fn upload(driver: &Driver, Steps { schedule, table, .. }: &Steps) -> Result<Uplo
     }
 }
 
-impl Drop for Tables {
+impl Drop for DeviceTables {
     fn drop(&mut self) {
         let uses = self.uses.get_mut().unwrap_or_else(PoisonError::into_inner);
         let mut free = |&((context_id, _), uploaded): &((u64, usize), Uploaded)| {

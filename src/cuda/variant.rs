@@ -79,7 +79,7 @@ pub enum TimeSource {
     Device,
 }
 
-/// Parameters are copied at launch, which a graph captures too.
+/// Parameters are copied at launch, which a graph captures too. Together they may take 4 KiB.
 pub type HostTimeList = [u32; 512];
 
 /// The kernel's first parameter.
@@ -144,7 +144,7 @@ impl Variant {
         fn accesses<const N: usize>(job: Checked, tensors: &Tensors<N>) -> [Option<Access>; N] {
             let access = |tensor: &Tensor| {
                 let (dtype, half) = (tensor.dtype, tensor.half());
-                let run = half.map_or(job.sample_size(), |_| job.run());
+                let run = half.map_or(job.sample_size(), |_| job.run_length());
                 let aligned = tensor.address.is_multiple_of((GROUP * dtype.size()).min(16));
                 Access { dtype, half, vectored: aligned && run.is_multiple_of(GROUP) }
             };
@@ -162,7 +162,7 @@ impl Variant {
             ranks: job.rank().is_some(),
             times,
             whole_groups: size.is_multiple_of(GROUP),
-            channels_last: job.run() != size,
+            channels_last: job.run_length() != size,
             sharing: Sharing::Nothing,
         };
         let per_thread = GROUP * variant.groups();

@@ -77,7 +77,7 @@ pub struct Draw {
 
 impl Draw {
     #[inline(always)]
-    pub(super) fn from(generator: &lipv_generator, channels: usize) -> Self {
+    pub(super) fn next_of(generator: &lipv_generator, channels: usize) -> Self {
         let key = key_of_draw(generator.seed, generator.draws);
         Self { key, first_sample: generator.first_sample, channels }
     }

@@ -1,6 +1,6 @@
 //! A job whose buffers are known to be sound.
 
-use super::{Draw, Extent, HostTimes, Job, Packing, Steps, Tensor, Tensors, lipv_parallel};
+use super::{Draw, Extent, HostTimes, Job, Packing, StepLookup, Tensor, Tensors, lipv_parallel};
 use crate::error::{Result, refuse, require};
 use crate::math::coefficients::Settings;
 use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input, OUTPUTS};
@@ -126,14 +126,14 @@ impl<'a> Checked<'a> {
     fields! {
         batch: usize,
         sample_size: usize,
-        run: usize,
+        run_length: usize,
         stream: Option<usize>,
-        team: (lipv_parallel, usize),
+        host_threads: (lipv_parallel, usize),
         draw: Option<Draw>,
         rank: Option<usize>,
     }
     fields! { &
-        steps: Option<Steps<'a>>,
+        steps: Option<StepLookup<'a>>,
         settings: Settings<f64>,
         inputs: Tensors<INPUTS>,
         factors: Tensors<FACTORS>,

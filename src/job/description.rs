@@ -2,8 +2,8 @@
 
 use super::batch::{Draw, lipv_batch, lipv_parallel};
 use super::constants::*;
+use super::lookup::StepLookup;
 use super::options::unknown;
-use super::steps::Steps;
 use super::tensor::{Dtype, Packing, Tensor, Tensors};
 use crate::error::{Result, require};
 use crate::math::coefficients::Settings;
@@ -20,10 +20,11 @@ pub struct Job<'a> {
     pub(super) dtype: Dtype,
     /// None on the CPU.
     pub(super) stream: Option<usize>,
-    pub(super) team: (lipv_parallel, usize),
-    pub(super) steps: Option<Steps<'a>>,
+    /// The batch's `parallel` and `threads`.
+    pub(super) host_threads: (lipv_parallel, usize),
+    pub(super) steps: Option<StepLookup<'a>>,
     /// The length of the runs that a pair's halves alternate in.
-    pub(super) run: usize,
+    pub(super) run_length: usize,
     pub(super) inputs: Tensors<INPUTS>,
     pub(super) factors: Tensors<FACTORS>,
     /// The halves of a pair stand next to each other.
@@ -39,7 +40,7 @@ pub struct Job<'a> {
 
 impl<'a> Job<'a> {
     #[inline(always)]
-    pub(super) fn new(batch: &lipv_batch, steps: Option<Steps<'a>>) -> Result<Self> {
+    pub(super) fn new(batch: &lipv_batch, steps: Option<StepLookup<'a>>) -> Result<Self> {
         let stream = match batch.device {
             LIPV_DEVICE_CPU => None,
             LIPV_DEVICE_CUDA => Some(batch.stream.expose_provenance()),
@@ -68,9 +69,9 @@ impl<'a> Job<'a> {
             sample_size: batch.sample_size,
             dtype: Dtype::named("dtype", batch.dtype)?,
             stream,
-            team: (batch.parallel, batch.threads),
+            host_threads: (batch.parallel, batch.threads),
             steps,
-            run: batch.sample_size,
+            run_length: batch.sample_size,
             inputs: Tensors::none(),
             factors: Tensors::none(),
             outputs: Tensors::none(),

@@ -2,7 +2,7 @@
 
 use super::constants::*;
 use super::options::{Options, finite, unknown};
-use super::{Job, Steps, lipv_batch};
+use super::{Job, StepLookup, lipv_batch};
 use crate::error::{Result, refuse, require};
 use crate::math::form::{Data, Factor, Input, Objective};
 use crate::math::loss::Loss;
@@ -76,7 +76,7 @@ impl Options for lipv_loss_args {
 
 impl<'a> Job<'a> {
     #[inline(always)]
-    pub fn loss(batch: &lipv_batch, steps: Steps<'a>, args: &lipv_loss_args) -> Result<Self> {
+    pub fn loss(batch: &lipv_batch, steps: StepLookup<'a>, args: &lipv_loss_args) -> Result<Self> {
         let mut job = Self::new(batch, Some(steps))?;
         job.interpret(args.prediction, args.variance, args.clip)?;
         job.lay_out(args.layout, args.channels)?;

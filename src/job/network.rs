@@ -67,7 +67,7 @@ impl Job<'_> {
                     { self.sample_size },
                     { channels }
                 );
-                self.run = channels;
+                self.run_length = channels;
             }
             other => return Err(unknown("layout", other, "LIPV_CHANNELS_")),
         }

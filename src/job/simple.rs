@@ -1,6 +1,6 @@
 //! The jobs of the calls that have no options.
 
-use super::{Draw, Job, Steps, lipv_batch, lipv_generator};
+use super::{Draw, Job, StepLookup, lipv_batch, lipv_generator};
 use crate::error::Result;
 use crate::math::form::Input;
 use crate::math::variance::Variance;
@@ -14,7 +14,7 @@ impl<'a> Job<'a> {
         out: *mut c_void,
     ) -> Result<Self> {
         let mut job = Self::new(batch, None)?;
-        job.draw = Some(Draw::from(generator, 1));
+        job.draw = Some(Draw::next_of(generator, 1));
         job.outputs.put(0, job.dense("out", out));
         job.require_output("out is NULL").map(|()| job)
     }
@@ -22,7 +22,7 @@ impl<'a> Job<'a> {
     #[inline(always)]
     pub fn variance(
         batch: &lipv_batch,
-        steps: Steps<'a>,
+        steps: StepLookup<'a>,
         [v, variance, log_variance]: [*const c_void; 3],
     ) -> Result<Self> {
         let mut job = Self::new(batch, Some(steps))?;
@@ -35,7 +35,7 @@ impl<'a> Job<'a> {
     #[inline(always)]
     pub fn add_noise(
         batch: &lipv_batch,
-        steps: Steps<'a>,
+        steps: StepLookup<'a>,
         [x0, noise, x_t]: [*const c_void; 3],
     ) -> Result<Self> {
         let mut job = Self::new(batch, Some(steps))?;
@@ -48,7 +48,7 @@ impl<'a> Job<'a> {
     #[inline(always)]
     pub fn prior(
         batch: &lipv_batch,
-        steps: Steps<'a>,
+        steps: StepLookup<'a>,
         [x0, out]: [*const c_void; 2],
     ) -> Result<Self> {
         let mut job = Self::new(batch, Some(steps))?;

@@ -2,7 +2,7 @@
 
 use super::constants::*;
 use super::options::{Options, finite};
-use super::{Draw, Job, Steps, lipv_batch, lipv_generator};
+use super::{Draw, Job, StepLookup, lipv_batch, lipv_generator};
 use crate::error::{Result, require};
 use crate::math::form::{Input, Limit};
 use crate::math::step::Step;
@@ -80,7 +80,7 @@ impl<'a> Job<'a> {
     #[inline(always)]
     pub fn step(
         batch: &lipv_batch,
-        steps: Steps<'a>,
+        steps: StepLookup<'a>,
         args: &lipv_step_args,
         generator: Option<&lipv_generator>,
     ) -> Result<Self> {
@@ -131,9 +131,10 @@ impl<'a> Job<'a> {
             "there is no source of noise: set generator or noise"
         );
         self.input(Input::Noise, "noise", args.noise);
-        let reorders = args.layout == LIPV_CHANNELS_LAST_IN_MEMORY && self.run != self.sample_size;
-        let channels = if reorders { self.run } else { 1 };
-        self.draw = generator.map(|generator| Draw::from(generator, channels));
+        let reorders =
+            args.layout == LIPV_CHANNELS_LAST_IN_MEMORY && self.run_length != self.sample_size;
+        let channels = if reorders { self.run_length } else { 1 };
+        self.draw = generator.map(|generator| Draw::next_of(generator, channels));
         Ok(())
     }
 

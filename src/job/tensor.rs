@@ -1,4 +1,7 @@
 //! The caller's tensors: their types, and how they lie in memory.
+//!
+//! A network's output usually holds two tensors in one buffer, its mean channels and v. They are
+//! called a pair, and each is a half.
 
 use super::constants::*;
 use crate::error::{Result, refuse};

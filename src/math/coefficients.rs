@@ -35,9 +35,10 @@ numbers! {
         /// sqrt(a)
         signal,
         /// sqrt(1 - a)
-        noise,
+        noise_level,
         /// 1 / sqrt(a)
         inverse_signal,
+        /// The posterior's mean is mean_from_x0 * x0 + mean_from_x * x.
         mean_from_x0,
         mean_from_x,
         /// 1 at the chain's lowest timestep, else 0.
@@ -47,6 +48,7 @@ numbers! {
         root_middle,
         /// mean_from_x0 / sqrt(beta_tilde): an error in x0 as deviations of the true posterior.
         error_scale,
+        /// Sigma at v = 0. This and the next two are as in [`Curve`].
         middle,
         mantissa,
         exponent,

@@ -41,7 +41,7 @@ pub trait Elements {
 
     fn form(&self) -> Form;
     fn settings(&self) -> Settings<Self::Real>;
-    fn step(&self) -> Coefficients<Self::Real>;
+    fn coefficients(&self) -> Coefficients<Self::Real>;
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real;
     /// The sample's two `ranked` values on either side of its quantile.
     fn order_statistics(&self) -> [Self::Real; 2];
@@ -76,7 +76,7 @@ pub fn by_timestep<R: Real, const N: usize>(
 /// The network's v, or the end of the curve that a fixed variance stands at.
 #[inline(always)]
 pub fn read_v<E: Elements>(e: &E) -> E::Real {
-    let is_lowest = e.step().is_lowest;
+    let is_lowest = e.coefficients().is_lowest;
     match e.form().choices.variance {
         VarianceKind::LearnedRange => e.read(Input::V),
         VarianceKind::FixedSmall => is_lowest.constant(-1.0),

@@ -18,8 +18,8 @@ impl Formula for AddNoise {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let step = e.step();
-        e.write(0, step.signal.mul_add(e.read(Input::X), step.noise * e.read(Input::Noise)));
+        let step = e.coefficients();
+        e.write(0, step.signal.mul_add(e.read(Input::X), step.noise_level * e.read(Input::Noise)));
     }
 }
 
@@ -37,7 +37,7 @@ impl Formula for Prior {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let step = e.step();
+        let step = e.coefficients();
         let mean = step.signal * e.read(Input::X);
         e.average(0, mean.mul_add(mean, step.prior_offset) * (LOG2_E / 2.0));
     }

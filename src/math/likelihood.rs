@@ -17,9 +17,11 @@ pub const LIPV_LARGEST_PIXEL: f64 = 2.0;
 /// w(z) = LINEAR z + CUBIC z^3, with LINEAR = 2 sqrt(2 / pi).
 const LINEAR: f64 = 1.5957691216057308;
 const CUBIC: f64 = 0.044715 * LINEAR;
+/// The 256 values lie 2 / 255 apart.
 const HALF_BIN: f64 = 1.0 / 255.0;
-/// Beyond this x0, the bin is open-ended.
+/// Beyond this x0, the bin is open-ended. This and the floor are as in OpenAI's code.
 const EDGE: f64 = 0.999;
+/// The least probability.
 const FLOOR: f64 = 1e-12;
 /// w(9.5) = 76. Further out a sigmoid is 1, or is below the floor, in either precision.
 const LARGEST_Z: f64 = 9.5;

@@ -48,19 +48,19 @@ impl Formula for Loss {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, settings, form) = (e.step(), e.settings(), e.form());
-        let variance = Spread::of(read_v(e), step.half_gap);
+        let (step, settings, form) = (e.coefficients(), e.settings(), e.form());
+        let ratio = VarianceRatio::of(read_v(e), step.half_gap);
         let (x0, noise) = (e.read(Input::X), e.read(Input::Noise));
         let (zero, one) = (x0.constant(0.0), x0.constant(1.0));
 
         // The predicted x0 is linear in the network's output. Taking its error as slope * miss
         // avoids x_t, and with it a subtraction that would cancel most of an f32's digits.
         let (target, target_by_x0, target_by_noise, slope) = match form.choices.prediction {
-            Prediction::Epsilon => (noise, zero, one, -step.noise * step.inverse_signal),
+            Prediction::Epsilon => (noise, zero, one, -step.noise_level * step.inverse_signal),
             Prediction::Sample => (x0, one, zero, one),
             Prediction::Velocity => {
-                let target = step.signal.mul_add(noise, -step.noise * x0);
-                (target, -step.noise, step.signal, -step.noise)
+                let target = step.signal.mul_add(noise, -step.noise_level * x0);
+                (target, -step.noise_level, step.signal, -step.noise_level)
             }
         };
         let mut miss = e.read(Input::Model) - target;
@@ -76,7 +76,7 @@ impl Formula for Loss {
             error_by_miss = E::Real::select(clipped, zero, slope);
             error_by_x0 = E::Real::select(clipped, -one, zero);
         }
-        let [vb, by_error, by_log_variance] = bound(e, x0, error, &variance);
+        let [vb, by_error, by_log_variance] = bound(e, x0, error, &ratio);
 
         // How much this element counts in its sample's averages.
         let count = match form.factors.contains(Factor::MaskAverage as usize) {
@@ -127,20 +127,21 @@ fn counted<R: Real>(count: Option<R>, value: R) -> R {
 }
 
 /// A log density can be hugely negative, and minus infinity would cancel plus infinity to NaN.
+/// Any sample's sum of these limits, which is a double, is still finite.
 #[inline(always)]
 fn finite_below<R: Real>(value: R) -> R {
     value.at_least(value.constant(if R::DOUBLE { -1e290 } else { -1e38 }))
 }
 
 /// The network's variance, through u = f gap = log(Sigma / beta_tilde).
-struct Spread<R> {
+struct VarianceRatio<R> {
     v: R,
     minus_u: R,
     /// exp(-u), then that less 1, then that less -u.
     exponentials: [R; 3],
 }
 
-impl<R: Real> Spread<R> {
+impl<R: Real> VarianceRatio<R> {
     #[inline(always)]
     fn of(v: R, half_gap: R) -> Self {
         let minus_u = v.mul_add(-half_gap, -half_gap);
@@ -158,10 +159,10 @@ fn bound<E: Elements>(
     e: &E,
     x0: E::Real,
     error: E::Real,
-    variance: &Spread<E::Real>,
+    ratio: &VarianceRatio<E::Real>,
 ) -> [E::Real; 3] {
-    let step = e.step();
-    let Spread { v, minus_u, exponentials: [shrink, past_one, past_linear] } = *variance;
+    let step = e.coefficients();
+    let VarianceRatio { v, minus_u, exponentials: [shrink, past_one, past_linear] } = *ratio;
     // Through `scales`, a perfect prediction costs nothing even where exp(-u) has overflowed.
     let z = error * step.error_scale;
     by_timestep(

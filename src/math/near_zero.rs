@@ -7,53 +7,54 @@
 use super::real::Real;
 
 pub const MOST_TERMS: usize = 10;
+/// The terms after these add up to less than the last, which `economised` counts as error.
 const TAYLOR_TERMS: usize = 18;
 
 /// Within `radius` of 0, the polynomial is within its tolerance of exp(x), relatively.
 #[derive(Clone, Copy)]
-pub struct Fit {
+pub struct ShortExp {
     pub radius: f64,
     /// Lowest power first.
     pub coefficients: [f64; MOST_TERMS],
 }
 
-/// For each degree, the widest fit with this tolerance.
-pub const fn fits(tolerance: f64) -> [Fit; MOST_TERMS] {
-    let mut fits = [Fit { radius: 0.0, coefficients: [1.0; MOST_TERMS] }; MOST_TERMS];
+/// For each degree, the one with the widest radius at this tolerance.
+pub const fn short_exps(tolerance: f64) -> [ShortExp; MOST_TERMS] {
+    let mut short_exps = [ShortExp { radius: 0.0, coefficients: [1.0; MOST_TERMS] }; MOST_TERMS];
     let mut degree = 1;
     while degree < MOST_TERMS {
+        // Bisects the radius to within a hundredth.
         let (mut good, mut bad) = (1e-9, 1.0);
         while bad > good * 1.01 {
-            let (fit, error) = economised(degree, (good + bad) / 2.0);
+            let (short_exp, error) = economised(degree, (good + bad) / 2.0);
             // 1 - radius is below the least exp(x).
-            if error <= tolerance * (1.0 - fit.radius) {
-                (fits[degree], good) = (fit, fit.radius);
+            if error <= tolerance * (1.0 - short_exp.radius) {
+                (short_exps[degree], good) = (short_exp, short_exp.radius);
             } else {
-                bad = fit.radius;
+                bad = short_exp.radius;
             }
         }
         degree += 1;
     }
-    fits
+    short_exps
 }
 
-/// The fits that are within one rounding.
+/// Those that are within one rounding.
 #[inline(always)]
-pub const fn exact_fits<R: Real>() -> &'static [Fit; MOST_TERMS] {
-    const SINGLE: [Fit; MOST_TERMS] = fits(f32::EPSILON as f64 / 2.0);
-    const DOUBLE: [Fit; MOST_TERMS] = fits(f64::EPSILON / 2.0);
+pub const fn exact_short_exps<R: Real>() -> &'static [ShortExp; MOST_TERMS] {
+    const SINGLE: [ShortExp; MOST_TERMS] = short_exps(f32::EPSILON as f64 / 2.0);
+    const DOUBLE: [ShortExp; MOST_TERMS] = short_exps(f64::EPSILON / 2.0);
     if R::DOUBLE { &DOUBLE } else { &SINGLE }
 }
 
-/// A fit, and a bound on its absolute error.
-const fn economised(degree: usize, radius: f64) -> (Fit, f64) {
+/// The polynomial, and a bound on its absolute error.
+const fn economised(degree: usize, radius: f64) -> (ShortExp, f64) {
     // In powers of x / radius.
     let (mut terms, mut top) = ([1.0; TAYLOR_TERMS], 0);
     while top + 1 < TAYLOR_TERMS {
         top += 1;
         terms[top] = terms[top - 1] * radius / top as f64;
     }
-    // The terms that Taylor's leaves out add up to less than its last.
     let mut error = terms[top];
     while top > degree {
         // Each coefficient of T_top follows from the one two powers above.
@@ -67,12 +68,13 @@ const fn economised(degree: usize, radius: f64) -> (Fit, f64) {
         }
         top -= 1;
     }
-    let (mut fit, mut scale, mut power) = (Fit { radius, coefficients: [0.0; _] }, 1.0, 0);
+    let (mut short_exp, mut scale, mut power) =
+        (ShortExp { radius, coefficients: [0.0; _] }, 1.0, 0);
     while power <= degree {
-        fit.coefficients[power] = terms[power] / scale;
+        short_exp.coefficients[power] = terms[power] / scale;
         (scale, power) = (scale * radius, power + 1);
     }
-    (fit, error)
+    (short_exp, error)
 }
 
 /// `middle * exp(v * half_gap)` as a polynomial in v itself, for an array that has one step.
@@ -84,23 +86,25 @@ pub struct InPowersOfV {
 }
 
 impl InPowersOfV {
-    /// Up to this |v|, a coefficient that underflows does not matter.
+    /// Up to this |v|, a coefficient that underflows does not matter. A `middle` so small that one
+    /// could matter gives 0, and so leaves every element to the general exponential.
     #[inline(always)]
     pub fn largest_v_for(middle: f64) -> f64 {
         if middle >= 1e-20 { 256.0 } else { 0.0 }
     }
 
     #[inline(always)]
-    pub fn new(fit: &Fit, degree: usize, middle: f64, half_gap: f64) -> Self {
+    pub fn new(short_exp: &ShortExp, degree: usize, middle: f64, half_gap: f64) -> Self {
         let (mut coefficients, mut power) = ([0.0; _], middle);
-        for (scaled, coefficient) in coefficients.iter_mut().zip(&fit.coefficients[..=degree]) {
+        for (scaled, coefficient) in coefficients.iter_mut().zip(&short_exp.coefficients[..=degree])
+        {
             *scaled = power * coefficient;
             power *= half_gap;
         }
         Self {
             coefficients,
             degree,
-            largest_v: (fit.radius / half_gap.abs()).min(Self::largest_v_for(middle)),
+            largest_v: (short_exp.radius / half_gap.abs()).min(Self::largest_v_for(middle)),
         }
     }
 

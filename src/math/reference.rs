@@ -1,12 +1,12 @@
-//! The reference result: Sigma rounded to 6 decimals, with the bits that CPython gives.
+//! The reference result: Sigma rounded to 6 decimals, exactly as Python gives it.
 //!
 //! Rounding hides a small error unless the value lies near a boundary. So an element is tried by
 //! a rough estimate, then by the definition with our exponential, and last by the definition
-//! with the C library's, as in CPython. It stops at the first that leaves no doubt.
+//! with the C library's, as in Python. It stops at the first that leaves no doubt.
 
 use super::curve::Scalars;
 use super::exp::scaled_exp_in_range;
-use super::near_zero::{Fit, InPowersOfV, MOST_TERMS, fits};
+use super::near_zero::{InPowersOfV, MOST_TERMS, ShortExp, short_exps};
 use super::real::{Bits, Floor, Real};
 use std::f64::consts::LN_2;
 use std::ops::{Add, Mul, Neg};
@@ -25,7 +25,7 @@ impl Definition {
     pub fn new(&Scalars { beta_t, alpha_bar_t, alpha_bar_prev }: &Scalars) -> Self {
         let ratio = (1.0 - alpha_bar_prev) / (1.0 - alpha_bar_t);
         let (beta_tilde, log_beta) = (ratio * beta_t, beta_t.ln());
-        // CPython raises where beta_tilde underflows to 0.
+        // Python raises where beta_tilde underflows to 0.
         let log_beta_tilde = if beta_tilde > 0.0 { beta_tilde.ln() } else { ratio.ln() + log_beta };
         Self { log_beta, log_beta_tilde }
     }
@@ -54,7 +54,8 @@ pub trait Estimate {
 /// Where a result is neither plainly 0 nor too large to settle, our exponential and the C library's
 /// are both within 2^-49 of the truth.
 impl Estimate for Definition {
-    /// It keeps |log(Sigma)| within 600, and the roundings in that far below 1.
+    /// It keeps |log(Sigma)| within 600, where exp is still a normal number. The 1e-6 bounds v
+    /// where gap is 0, so that the roundings in log(Sigma) stay far below 1.
     #[inline(always)]
     fn largest_v(&self) -> f64 {
         let (sum, gap) = (self.log_beta + self.log_beta_tilde, self.log_beta - self.log_beta_tilde);
@@ -101,9 +102,9 @@ fn in_units<R: Real>(millionths: R) -> R {
 /// An estimate's own error. The definition errs by less than 8 (|v| + 1) (|log(beta_tilde)| + 1)
 /// 2^-53, which the limits of [`InPowersOfV`] keep under a quarter of it.
 const TOLERANCE: f64 = 1.0 / (1u64 << 32) as f64;
-/// That and its quarter, with room for the roundings here.
+/// That and its quarter make 1.25. The rest is room for the roundings here.
 const ESTIMATES_DOUBT: f64 = 1.3 * TOLERANCE;
-pub const FITS: [Fit; MOST_TERMS] = fits(TOLERANCE);
+pub const SHORT_EXPS: [ShortExp; MOST_TERMS] = short_exps(TOLERANCE);
 
 /// A million times Sigma as a polynomial in v, plus a half and the doubt. Its whole part is then the
 /// rounded result, unless less than twice the doubt is left over.
@@ -115,9 +116,9 @@ pub struct NarrowGap {
 impl NarrowGap {
     #[inline(always)]
     pub fn new(middle: f64, half_gap: f64, degree: usize) -> Self {
-        let mut raised = InPowersOfV::new(&FITS[degree], degree, middle * MILLION, half_gap);
+        let mut raised = InPowersOfV::new(&SHORT_EXPS[degree], degree, middle * MILLION, half_gap);
         // Within the radius, exp(x) stays below 1 / (1 - radius).
-        let largest = MILLION / (1.0 - FITS[degree].radius);
+        let largest = MILLION / (1.0 - SHORT_EXPS[degree].radius);
         let doubt = middle.mul_add(largest * ESTIMATES_DOUBT, 4.0 * f64::EPSILON);
         raised.coefficients[0] += 0.5 + doubt;
         raised.largest_v = raised.largest_v.min(InPowersOfV::largest_v_for(middle));
@@ -151,9 +152,9 @@ impl WideGap {
 
     #[inline(always)]
     pub fn new(middle: f64, half_gap: f64) -> Self {
-        const { assert!(FITS[Self::DEGREE].radius > LN_2 / 2.0) };
+        const { assert!(SHORT_EXPS[Self::DEGREE].radius > LN_2 / 2.0) };
         let in_powers_of_r =
-            InPowersOfV::new(&FITS[Self::DEGREE], Self::DEGREE, middle * MILLION, LN_2);
+            InPowersOfV::new(&SHORT_EXPS[Self::DEGREE], Self::DEGREE, middle * MILLION, LN_2);
         // 2^k then keeps the result a normal number.
         let largest_v = (500.0 / half_gap).min(InPowersOfV::largest_v_for(middle));
         Self { slope: half_gap / LN_2, in_powers_of_r, largest_v }

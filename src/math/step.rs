@@ -38,7 +38,7 @@ impl Formula for Step {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, v) = (e.step(), read_v(e));
+        let (step, v) = (e.coefficients(), read_v(e));
         let deviation = deviation_at_any_step(v, step.half_gap, step.root_middle);
         let x = e.read(Input::X);
         let x0 = limited(e, predicted_x0(e, x));
@@ -75,16 +75,16 @@ impl Formula for Step {
 
 #[inline(always)]
 fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
-    let step = e.step();
+    let step = e.coefficients();
     let mut y = e.read(Input::Model);
     if e.has(Input::Uncond) {
         let uncond = e.read(Input::Uncond);
         y = e.settings().guidance_scale.mul_add(y - uncond, uncond);
     }
     match e.form().choices.prediction {
-        Prediction::Epsilon => (-step.noise).mul_add(y, x) * step.inverse_signal,
+        Prediction::Epsilon => (-step.noise_level).mul_add(y, x) * step.inverse_signal,
         Prediction::Sample => y,
-        Prediction::Velocity => (-step.noise).mul_add(y, step.signal * x),
+        Prediction::Velocity => (-step.noise_level).mul_add(y, step.signal * x),
     }
 }
 

@@ -10,16 +10,16 @@
 //! reference.rs evaluates the first form as written. This file evaluates the second, in which gap
 //! is usually so small that a short polynomial is the exponential.
 //!
-//! The error bound is 4 + 2 |v| gap ULP. In units of 2^-53, each at most one ULP, f64 spends 2 on
-//! the square root and under 2 on the polynomial; and, times |v| gap / 2, it spends 2.1 on gap,
-//! 1 on the product and 0.3 on the range reduction. Rounding the scaled coefficients takes most of
-//! what is left: the worst error found is 0.95 of the bound.
+//! The error bound is 4 + 2 |v| gap ULP, and tests/c/accuracy.c holds it. In units of 2^-53, each
+//! at most one ULP, f64 spends 2 on the square root and under 2 on the polynomial. For each unit of
+//! |v| gap / 2 it also spends 2.1 on gap, 1 on the product and 0.3 on the range reduction. Rounding
+//! the scaled coefficients takes most of what is left.
 
 use super::curve::Curve;
 use super::exp::{exp, scaled_exp};
 use super::form::{Form, Input};
 use super::formula::{Elements, Formula};
-use super::near_zero::{Fit, InPowersOfV, exact_fits};
+use super::near_zero::{InPowersOfV, ShortExp, exact_short_exps};
 use super::real::Real;
 
 /// Sigma for any v.
@@ -45,7 +45,7 @@ pub fn variance_by<R: Real>(polynomial: &InPowersOfV, v: R, curve: &Curve<R>) ->
 #[inline(always)]
 fn near_or_far<R: Real>(x: R, scale: R, far: impl FnOnce() -> [R; 1]) -> R {
     let degree = if R::DOUBLE { 7 } else { 3 };
-    let Fit { radius, coefficients } = &exact_fits::<R>()[degree];
+    let ShortExp { radius, coefficients } = &exact_short_exps::<R>()[degree];
     let near = x.scaled_polynomial(&coefficients[..=degree], scale);
     R::patch(x.abs().le(x.constant(*radius)), [near], far)[0]
 }
@@ -80,7 +80,7 @@ impl Formula for Variance {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (v, step) = (e.read(Input::V), e.step());
+        let (v, step) = (e.read(Input::V), e.coefficients());
         if e.wants(Self::VARIANCE) {
             let sigma = near_or_far(
                 v * step.half_gap,

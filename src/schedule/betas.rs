@@ -79,6 +79,8 @@ impl Betas {
         Self::from_fn(steps, |i| start + (end - start) / (1.0 + evenly(6.0, -6.0, i, steps).exp()))
     }
 
+    /// The offset of 0.008 and the cap of 0.999 are the paper's.
+    ///
     /// 1 - cos^2(b) / cos^2(a) is sin(b - a) sin(b + a) / cos^2(a), in which nothing cancels.
     pub fn cosine(steps: usize) -> Result<Self> {
         let stride = FRAC_PI_2 / 1.008 / steps as f64;

@@ -93,7 +93,7 @@ impl Link {
         let log_lost = if after.kept < 0.5 { (-after.kept).ln_1p() } else { after.lost.ln() };
         Coefficients {
             signal: after.kept.sqrt(),
-            noise: after.lost.sqrt(),
+            noise_level: after.lost.sqrt(),
             inverse_signal: after.kept.sqrt().recip(),
             mean_from_x0,
             mean_from_x: before.lost / after.lost * own.kept.sqrt(),

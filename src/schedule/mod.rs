@@ -130,7 +130,7 @@ impl Schedule {
         }
     }
 
-    /// How many steps, from the first, have enough signal to divide by in this precision.
+    /// How many steps, from the lowest, have enough signal to divide by in this precision.
     #[inline]
     pub fn steps_with_signal(&self, double: bool) -> usize {
         // With room for x0, which is that many times larger than the network's error.

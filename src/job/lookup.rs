@@ -5,7 +5,7 @@ use crate::error::{Result, require};
 use crate::schedule::{Schedule, Table};
 
 #[derive(Clone, Copy)]
-pub struct Steps<'a> {
+pub struct StepLookup<'a> {
     pub schedule: &'a Schedule,
     /// The schedule's own, or its fitted one.
     pub table: &'a Table,
@@ -32,7 +32,7 @@ impl HostTimes<'_> {
     }
 }
 
-impl<'a> Steps<'a> {
+impl<'a> StepLookup<'a> {
     #[inline(always)]
     pub fn at(schedule: &'a Schedule, samples: usize, t: *const i64, count: usize) -> Result<Self> {
         require!(
