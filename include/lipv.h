@@ -2,6 +2,21 @@
  * lipv: the learned variance of Improved DDPM, its sampling step and its loss.
  * Generated from src/abi by `make header`. MIT licence.
  *
+ * Terms
+ *
+ *   A diffusion model is trained on clean data, x0, to which a little Gaussian noise has been added
+ *   at each of T timesteps. The result at timestep t is x_t, or just x. A step replaces the share
+ *   beta of the signal's variance with noise, and alpha_bar is the share that is left after all the
+ *   steps so far. A sampler goes the other way, from the highest timestep to the lowest.
+ *
+ *   A schedule holds the betas and a chain. The chain is the timesteps that a sampler visits: all T
+ *   of them, or fewer after respacing. A timestep's previous one is the next lower in the chain.
+ *
+ *   Each step of a sampler adds noise of some variance, Sigma. It would be beta_tilde if x0 were
+ *   known, and beta if x0 were pure noise. A network's output has mean channels, which predict the
+ *   noise or x0. It may also have as many channels of v, which places log(Sigma) between those two.
+ *   The gap is the distance between them, log(beta / beta_tilde).
+ *
  * Every call
  *
  *   Results go into the caller's buffers. A refused call returns a status other than LIPV_OK,
@@ -10,16 +25,17 @@
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
- *   may be exactly an input of the same size and type. Any other overlap of buffers is refused.
+ *   may be the very same buffer as an input of its size and type. An output that overlaps a buffer
+ *   in any other way is refused.
  *
- *   Array values follow IEEE: a NaN stays in its own element, and overflow gives infinity. Apart
- *   from which NaN it is, a result's bits do not depend on its neighbours, its position, the SIMD
- *   level, the number of threads or how a batch is split.
+ *   Arithmetic on arrays follows IEEE 754: a NaN stays in its own element, and overflow gives
+ *   infinity. Apart from which NaN it is, a result's bits do not depend on its neighbours, its
+ *   position, the SIMD level, the number of threads or how a batch is split.
  *
- *   Any thread may call at any time. The host may fork, dlclose, flush denormals, change the
- *   rounding mode or trap on floating-point exceptions: results stay the same, and its settings
- *   are as it left them. Like any maths library, lipv may raise sticky flags such as "inexact".
- *   Its threads take none of the host's signals.
+ *   Any thread may call at any time. Your program, the host, may fork, dlclose, flush denormals,
+ *   change the rounding mode or trap on floating-point exceptions. Results stay the same, and its
+ *   settings are as it left them. Like any maths library, lipv may raise sticky flags such as
+ *   "inexact". lipv's threads take none of the host's signals.
  *
  * Calls over a batch
  *
@@ -27,18 +43,18 @@
  *   the defaults. Then set the fields that you want. Such a struct may be copied and used again,
  *   but one that no init call made is refused. Later versions only append fields.
  *
- *   Tensors are dense and row-major, with batch * sample_size elements of the batch's dtype unless
- *   said otherwise. t points to t_count timesteps: 1 for the whole batch, or one for each sample.
- *   A timestep is always the training timestep, the number that the network is given, counted from
- *   0, also after respacing. One that the schedule does not keep is refused.
+ *   Tensors are dense and row-major. Each has batch * sample_size elements of the batch's dtype,
+ *   unless its description says otherwise. t points to t_count timesteps: 1 for the whole batch, or
+ *   one for each sample. A timestep is always the number that the network is given, from 0 to
+ *   T - 1, and never an index into the chain. One that is not in the chain is refused.
  *
  * CUDA (run on an interpreter of its kernels, but not yet on a GPU)
  *
  *   Tensors are device pointers, and the call returns without waiting for the GPU. t may be in host
- *   memory, where it is read before the call returns, or on the device, where a bad timestep gives
- *   NaN for its sample. The first call with a given schedule and options prepares a kernel and
- *   tables, and may wait. Calls can be captured in a CUDA graph, which repeats the generated noise
- *   that it captured.
+ *   memory, where it is read before the call returns. It may also be on the device, where a bad
+ *   timestep gives NaN for its sample. The first call with a given schedule and options prepares a
+ *   kernel and tables, and may wait. Calls can be captured in a CUDA graph, which repeats the
+ *   generated noise that it captured.
  */
 
 #ifndef LIPV_H
@@ -128,7 +144,7 @@
 // spacing: the multiples of the smallest integer stride that gives exactly n steps.
 #define LIPV_SPACING_DDIM 1
 
-// spacing: i * (T div n) + offset, the default of diffusers. T is the number of training steps.
+// spacing: i * (T div n) + offset, for i from 0 to n - 1. This is the default of diffusers.
 #define LIPV_SPACING_LEADING 2
 
 // spacing: round(T - i * T / n) - 1.
@@ -185,7 +201,7 @@
 // variance: beta_tilde. The network's output has no v channels.
 #define LIPV_VARIANCE_FIXED_SMALL 1
 
-// variance: beta. The network's output has no v channels.
+// variance: beta. The network's output has no v channels. Samples are grainy at few steps.
 #define LIPV_VARIANCE_FIXED_LARGE 2
 
 // variance: beta_tilde + mean_x0^2 * error(t), which gives the least bound. It needs
@@ -209,10 +225,10 @@
 #define LIPV_DATA_UNCHECKED_PIXELS 3
 
 // vb_weight: the chain's length / 1000, which is the paper's 0.001 on the sum over all steps.
-// A float holds this number exactly, and no one would compute it by mistake.
+// This constant is only a marker: a number that a float holds exactly, and that no one would compute.
 #define LIPV_PAPER_VB_WEIGHT -1073741824.0
 
-// The largest |x0| that counts as a pixel. Bicubic resizing can overshoot to 1.89 at most.
+// The largest |x0| that counts as a pixel. It allows for bicubic resizing, which can reach 1.89.
 #define LIPV_LARGEST_PIXEL 2.0
 
 // The most training steps that a schedule may have. Each kept step takes about 200 bytes.
@@ -235,20 +251,22 @@ typedef struct {
   // 1 - alpha_bar / alpha_bar_prev.
   double beta;
   double alpha_bar;
-  // alpha_bar at the previous kept step, or 1 at the chain's lowest timestep.
+  // alpha_bar at the previous timestep, or 1 at the chain's lowest timestep.
   double alpha_bar_prev;
-  // 0 at the chain's lowest timestep.
+  // (1 - alpha_bar_prev) / (1 - alpha_bar) * beta, which is 0 at the chain's lowest timestep.
   double beta_tilde;
   // The posterior mean is mean_x0 * x0 + mean_x * x.
   double mean_x0;
   double mean_x;
-  // log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the lowest timestep.
+  // log(Sigma) at v = -1. This is log(beta_tilde), except at the lowest timestep: see
+  // lipv_variance_at.
   double min_log_variance;
   // log(beta) - min_log_variance, without the cancellation of that subtraction.
   double gap;
 } lipv_coefficients;
 
-// Runs work(data) on up to `threads` threads, and returns when all of them are done. flags is 0.
+// A function of the host's that runs work(data) on up to `threads` threads, and returns when all of
+// them are done. flags is 0.
 //
 // This is the signature of GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel export.
 typedef void (*lipv_parallel)(void (*work)(void *data), void *data, uint32_t threads, uint32_t flags);
@@ -268,8 +286,8 @@ typedef struct {
   int32_t device;
   // With CUDA, the cudaStream_t or CUstream to queue on. NULL is the legacy default stream.
   void *stream;
-  // Runs large calls on the host's threads in place of lipv's, unless NULL. Straight after a
-  // network that is much faster, because the host's are awake. Each needs 128 KiB of stack. A
+  // If this is set, large calls run on the host's threads in place of lipv's. That is much faster
+  // just after a network has run on them, because they are awake. Each needs 128 KiB of stack. A
   // child forked after lipv was loaded ignores this, since its parent's threads are gone.
   lipv_parallel parallel;
   // The most threads that the call uses, which is also the number that `parallel` is asked for.
@@ -289,7 +307,8 @@ typedef struct {
   // Each call that is given the generator and succeeds adds 1, even if it has no samples or
   // needs no noise. So noise never repeats, and the shards of a batch stay in step.
   uint64_t draws;
-  // The number of the first sample in the whole batch, when the calls have a shard of it.
+  // When a batch is split into shards, this is the place of this shard's first sample in the whole.
+  // The shards then get the noise that the whole batch would.
   uint64_t first_sample;
 } lipv_generator;
 
@@ -317,13 +336,14 @@ typedef struct {
   int32_t prediction;
   // One of LIPV_VARIANCE_*. The default is the learned one.
   int32_t variance;
-  // Above 0, clamps the predicted x0 to [-clip, clip]. Use 1 for pixels, and none for latents.
+  // If this is above 0, the predicted x0 is clamped to [-clip, clip]. Use 1 for pixels. The
+  // default, 0, suits latents.
   double clip;
   // The samples at timestep t.
   const void *x;
-  // Receives the samples at the previous kept timestep, unless NULL. It may be x.
+  // Receives the samples at the previous timestep, unless NULL. It may be x.
   void *x_prev;
-  // Receives the posterior's mean, unless NULL.
+  // Receives x_prev before its noise is added, unless NULL.
   void *mean;
   // Receives log(Sigma), unless NULL.
   void *log_variance;
@@ -331,7 +351,7 @@ typedef struct {
   void *x0;
   // The caller's standard normal noise.
   const void *noise;
-  // Generates the noise instead, and is advanced.
+  // Set this in place of noise, and lipv generates the noise. The call advances it.
   lipv_generator *generator;
   // Scales the noise. The default is 1. At 0 there is none, so no generator or noise is needed.
   double temperature;
@@ -339,7 +359,7 @@ typedef struct {
   // quantile of the sample's |x0|, clamped to [1, threshold_max]. It is in (0, 1]. An x0 that is
   // not finite counts as 0 in the quantile. Leave both at 0 for no thresholding.
   double threshold_quantile;
-  // At least 1, and may be infinite.
+  // With thresholding, this must be at least 1. It may be infinite.
   double threshold_max;
   // Classifier-free guidance: the unconditional output, laid out as model_output. The mean
   // channels become uncond + guidance_scale * (model_output - uncond). Its v is not used.
@@ -369,10 +389,12 @@ typedef struct {
   size_t channels;
   int32_t prediction;
   int32_t variance;
-  // It changes vb only. OpenAI's code trains without it and reports bits per dimension with 1.
+  // Clipping changes vb only. OpenAI's code trains without it, and reports bits per dimension with
+  // a clip of 1.
   double clip;
   // The clean data.
   const void *x0;
+  // The standard normal noise that x_t was made with.
   const void *noise;
   // One of LIPV_DATA_*. There is no default.
   int32_t data;
@@ -385,7 +407,7 @@ typedef struct {
   // Each sample's factor for mse alone, as P2 and min-SNR weighting need, unless NULL. It
   // replaces the usual one, which is `weights` in the hybrid objective and 0 in vlb.
   const void *mse_weights;
-  // How much each element counts, in the shape and type of x0, unless NULL. A sample's means
+  // How much each element counts, in the shape and type of x0, unless NULL. A sample's averages
   // become sum(mask * term) / sum(mask). Where it is 0 nothing counts, not even a NaN, and a
   // sample with no other value gives 0. A negative value gives NaN for its sample.
   const void *mask;
@@ -410,17 +432,18 @@ typedef struct {
 extern "C" {
 #endif // __cplusplus
 
-// The reference result: writes Sigma for each of the n values of v, rounded to 6 decimal places.
+// Writes Sigma for each of the n values of v, rounded to 6 decimal places.
 //
 //     beta_tilde = (1 - alpha_bar_prev) / (1 - alpha_bar_t) * beta_t
 //     f          = (v + 1) / 2
 //     Sigma      = exp(f * log(beta_t) + (1 - f) * log(beta_tilde))
 //
-// The result is exactly what Python computes for these lines and round(Sigma, 6).
-// v is never clamped.
-// beta_t must be in (0, 1], alpha_bar_t in [0, 1), and alpha_bar_prev in (0, 1) and at least
-// alpha_bar_t. The three need not agree exactly with each other. At a chain's lowest timestep, where
-// alpha_bar_prev is 1, use lipv_variance_at. out may be v.
+// The result is exactly what Python computes for these lines and round(Sigma, 6). v is never
+// clamped, and out may be v.
+//
+// beta_t must be in (0, 1], and alpha_bar_t in [0, 1). alpha_bar_prev, which is alpha_bar at the
+// previous timestep, must be in (0, 1) and at least alpha_bar_t. The three need not agree exactly
+// with each other. At a chain's lowest timestep, where alpha_bar_prev is 1, use lipv_variance_at.
 lipv_status lipv_learned_variance(const double *v,
                                   size_t n,
                                   double beta_t,
@@ -428,8 +451,9 @@ lipv_status lipv_learned_variance(const double *v,
                                   double alpha_bar_prev,
                                   double *out);
 
-// As lipv_learned_variance, at full precision: within 4 + 2 |v| log(beta_t / beta_tilde) ULP of
-// the exact value. Use this for sampling, since 6 decimals leave two digits of 5.45e-5.
+// The same as lipv_learned_variance, but not rounded. It is within 4 + 2 |v| gap units in the last
+// place of the exact value. Use this for sampling: a variance can be as small as 5e-5, of which 6
+// decimals keep only two digits.
 lipv_status lipv_variance_f64(const double *v,
                               size_t n,
                               double beta_t,
@@ -437,8 +461,8 @@ lipv_status lipv_variance_f64(const double *v,
                               double alpha_bar_prev,
                               double *out);
 
-// As lipv_variance_f64, for floats and in their ULP. The scalars stay doubles, because
-// 1 - alpha_bar_prev would have few digits in a float.
+// The same as lipv_variance_f64 for floats, with the bound in a float's last place. The scalars
+// stay doubles, because 1 - alpha_bar_prev would have few digits in a float.
 lipv_status lipv_variance_f32(const float *v,
                               size_t n,
                               double beta_t,
@@ -446,38 +470,40 @@ lipv_status lipv_variance_f32(const float *v,
                               double alpha_bar_prev,
                               float *out);
 
-// A schedule with the caller's betas. Each must be in (0, 1], and only the last may be 1.
+// Makes a schedule of the caller's betas. Each must be in (0, 1], and only the last may be 1.
 lipv_status lipv_schedule_from_betas(const double *betas, size_t steps, lipv_schedule **out);
 
-// Betas evenly spaced from beta_start to beta_end. 0 for either means OpenAI's default: 1e-4 and
-// 0.02, each times 1000 / steps.
+// Makes a schedule whose betas are evenly spaced from beta_start to beta_end. 0 for either means
+// OpenAI's default: 1e-4 and 0.02, each times 1000 / steps.
 lipv_status lipv_schedule_linear(size_t steps,
                                  double beta_start,
                                  double beta_end,
                                  lipv_schedule **out);
 
-// Betas whose square roots are evenly spaced.
+// Makes a schedule whose betas have square roots that are evenly spaced.
 lipv_status lipv_schedule_scaled_linear(size_t steps,
                                         double beta_start,
                                         double beta_end,
                                         lipv_schedule **out);
 
-// Betas of beta_start + (beta_end - beta_start) * sigmoid(u), with u evenly spaced over [-6, 6].
+// Makes a schedule whose betas are beta_start + (beta_end - beta_start) * sigmoid(u), with u evenly
+// spaced over [-6, 6].
 lipv_status lipv_schedule_sigmoid(size_t steps,
                                   double beta_start,
                                   double beta_end,
                                   lipv_schedule **out);
 
-// The cosine schedule of Improved DDPM, which diffusers calls squaredcos_cap_v2.
+// Makes the cosine schedule of Improved DDPM, which diffusers calls squaredcos_cap_v2.
 lipv_status lipv_schedule_cosine(size_t steps, lipv_schedule **out);
 
-// The same timesteps, with sqrt(alpha_bar) shifted and scaled so that it is 0 at the last
-// training step and unchanged at the first.
+// Makes a schedule with the same chain, whose highest training step has no signal left. For that,
+// sqrt(alpha_bar) is shifted and scaled so that it is 0 at timestep T - 1 and unchanged at 0.
 lipv_status lipv_schedule_with_zero_terminal_snr(const lipv_schedule *schedule,
                                                  lipv_schedule **out);
 
-// A shorter chain, written as in OpenAI's code: "250", a count for each equal section as in
-// "10,15,20", or "ddim25". Spaces round the parts and letter case do not matter.
+// Makes a schedule with a shorter chain. `spacing` is written as in OpenAI's code: a count such as
+// "250", a count for each equal section of the T steps such as "10,15,20", or "ddim25". Letter case
+// and spaces between the parts do not matter.
 //
 // The betas are recomputed between the kept steps. Like the next two functions, this chooses
 // among all the training steps, also when `schedule` is already respaced.
@@ -485,26 +511,27 @@ lipv_status lipv_schedule_respace(const lipv_schedule *schedule,
                                   const char *spacing,
                                   lipv_schedule **out);
 
-// A chain of exactly n steps, by one of LIPV_SPACING_*. offset is 0 unless the spacing is leading.
+// Makes a schedule whose chain has exactly n steps, chosen by one of LIPV_SPACING_*. offset must be
+// 0 unless the spacing is LIPV_SPACING_LEADING.
 lipv_status lipv_schedule_respace_n(const lipv_schedule *schedule,
                                     size_t n,
                                     int32_t spacing,
                                     int64_t offset,
                                     lipv_schedule **out);
 
-// A chain of the n listed timesteps, which may be in any order but must differ.
+// Makes a schedule whose chain is the n listed timesteps. They may be in any order, but must differ.
 lipv_status lipv_schedule_keep(const lipv_schedule *schedule,
                                const int64_t *timesteps,
                                size_t n,
                                lipv_schedule **out);
 
-// The same chain, which also knows a network's errors, for LIPV_VARIANCE_FITTED and
-// LIPV_SPACING_FITTED. It suits a network that has no v channels.
+// Makes a schedule with the same chain, which also knows a network's errors. LIPV_VARIANCE_FITTED
+// and LIPV_SPACING_FITTED need those. They suit a network that has no v channels.
 //
 // errors[i] is the mean squared error of the predicted x0 at timesteps[i], with the clipping that
 // will be used. Each must be positive, and at most 1e100. The n timesteps may be any training steps,
 // in any order, but must differ. A few dozen are enough: the error's logarithm is interpolated
-// between them, and held beyond them. Respacing keeps the errors. Zero terminal SNR changes the
+// between them, and constant outside them. Respacing keeps the errors. Zero terminal SNR changes the
 // noise levels, and so drops them.
 lipv_status lipv_schedule_fit(const lipv_schedule *schedule,
                               const int64_t *timesteps,
@@ -516,7 +543,7 @@ lipv_status lipv_schedule_fit(const lipv_schedule *schedule,
 // that was captured with it may run again. It waits for queued CUDA work that needs it.
 void lipv_schedule_free(lipv_schedule *schedule);
 
-// The number of steps in the chain, or 0 for NULL.
+// Returns the number of steps in the chain, or 0 for NULL.
 size_t lipv_schedule_length(const lipv_schedule *schedule);
 
 // Writes the chain's timesteps in sampling order, from high to low. `capacity` is the room in
@@ -542,8 +569,8 @@ lipv_status lipv_step_init(lipv_step_args *args,
 lipv_status lipv_loss_init(lipv_loss_args *args,
                            size_t struct_size);
 
-// The learned variance Sigma, its logarithm or both, from the network's v channels alone. Either
-// output may be NULL.
+// Writes the learned variance Sigma, its logarithm or both, from the network's v channels alone.
+// Either output may be NULL.
 //
 // At the chain's lowest timestep beta_tilde is 0. As in OpenAI's code the next step's stands in for
 // it, or beta in a chain of one step.
@@ -558,7 +585,7 @@ lipv_status lipv_variance_at(const lipv_schedule *schedule,
 // Fills `out` with standard normal noise, such as the x that sampling starts from.
 lipv_status lipv_normal(const lipv_batch *batch, lipv_generator *generator, void *out);
 
-// One reverse step, from the network's raw output to x at the previous kept timestep:
+// Takes one step of a sampler, from x and the network's output to x at the previous timestep:
 //
 //     x_prev = mean + temperature * sqrt(Sigma) * noise
 //
@@ -569,7 +596,7 @@ lipv_status lipv_step(const lipv_schedule *schedule,
                       size_t t_count,
                       const lipv_step_args *args);
 
-// Forward noising: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
+// Noises clean data to timestep t: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
 lipv_status lipv_add_noise(const lipv_schedule *schedule,
                            const lipv_batch *batch,
                            const int64_t *t,
@@ -578,20 +605,23 @@ lipv_status lipv_add_noise(const lipv_schedule *schedule,
                            const void *noise,
                            void *x_t);
 
-// The training loss of each sample and its gradients, in one pass.
+// Computes the training loss of each sample, and its gradients, in one pass.
 //
-// vb is the KL divergence from the true posterior, or at the chain's lowest timestep the negative
-// log likelihood of x0. A runaway v makes vb and its gradient huge or infinite, but a finite v
+// The loss has two terms. mse is the mean squared error of the mean channels. vb is this
+// timestep's term of the variational bound: the KL divergence of the network's step from the true
+// one, or at the chain's lowest timestep the negative log likelihood of x0.
+//
+// A v that is far too large or small makes vb and its gradient huge or infinite. But a finite v
 // never makes a result NaN, and a weight of 0 gives 0 even against infinity. A pixel's probability
-// is floored at 1e-12, and has no gradient there.
+// is never taken to be less than 1e-12, and has no gradient at that floor.
 lipv_status lipv_loss(const lipv_schedule *schedule,
                       const lipv_batch *batch,
                       const int64_t *t,
                       size_t t_count,
                       const lipv_loss_args *args);
 
-// The bound's prior term in bits per dimension: the KL divergence of x at the chain's highest
-// timestep from a standard normal. The whole bound is this plus vb at every timestep.
+// Computes the bound's prior term in bits per dimension: the KL divergence of x at the chain's
+// highest timestep from a standard normal. The whole bound is this plus vb at every timestep.
 //
 // `out` receives one value for each sample: a double if dtype is LIPV_F64, and otherwise a float.
 lipv_status lipv_prior_bpd(const lipv_schedule *schedule,
@@ -599,32 +629,35 @@ lipv_status lipv_prior_bpd(const lipv_schedule *schedule,
                            const void *x0,
                            void *out);
 
-// The version, such as "1.2.3", as static text.
+// Returns the version, such as "1.2.3", as static text.
 const char *lipv_version(void);
 
-// What a status means, as static text. Any integer may be passed.
+// Returns what a status means, as static text. Any integer may be passed.
 const char *lipv_status_string(lipv_status status);
 
-// This thread's last failure: the argument, its value and the remedy. It is "" before the first,
-// and a success does not clear it. The text belongs to the thread, and its next failure replaces
-// it. Up to 4,096 living threads can each hold one.
+// Returns the reason for this thread's last refused call, or "" if there has been none. A success
+// does not clear it. The text belongs to the thread, and its next refusal replaces it. Up to 4,096
+// living threads can each hold one.
 const char *lipv_last_error(void);
 
 // Limits the threads of every call, the caller's included, for the whole process.
 //
-// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-// LIPV_NUM_THREADS, else the cores that the caller may use, up to OMP_NUM_THREADS. A call wakes
-// lipv's threads from about 100 microseconds of work, and the host's (see lipv_batch) from 10.
+// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default, which is the
+// environment variable LIPV_NUM_THREADS if that is set. Otherwise it is the number of cores that
+// the caller may use, but no more than OMP_NUM_THREADS.
+//
+// A call wakes lipv's threads only if it has about 100 microseconds of work or more. It uses the
+// host's (see lipv_batch) from about 10.
 lipv_status lipv_set_num_threads(int32_t n);
 
-// The most threads that a call uses, unless its batch gives a number.
+// Returns the most threads that a call uses, unless its batch gives a number.
 int32_t lipv_num_threads(void);
 
 // Sets the SIMD level, one of LIPV_SIMD_*, for the whole process. Results do not depend on it.
 // A level that the processor lacks is refused with LIPV_ERROR_UNSUPPORTED.
 lipv_status lipv_set_simd_level(int32_t level);
 
-// The SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
+// Returns the SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
 int32_t lipv_simd_level(void);
 
 #ifdef __cplusplus

@@ -59,8 +59,8 @@ pub unsafe extern "C" fn lipv_loss_init(
     })
 }
 
-/// The learned variance Sigma, its logarithm or both, from the network's v channels alone. Either
-/// output may be NULL.
+/// Writes the learned variance Sigma, its logarithm or both, from the network's v channels alone.
+/// Either output may be NULL.
 ///
 /// At the chain's lowest timestep beta_tilde is 0. As in OpenAI's code the next step's stands in for
 /// it, or beta in a chain of one step.
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn lipv_normal(
     })
 }
 
-/// One reverse step, from the network's raw output to x at the previous kept timestep:
+/// Takes one step of a sampler, from x and the network's output to x at the previous timestep:
 ///
 ///     x_prev = mean + temperature * sqrt(Sigma) * noise
 ///
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn lipv_step(
     })
 }
 
-/// Forward noising: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
+/// Noises clean data to timestep t: x_t = sqrt(alpha_bar) * x0 + sqrt(1 - alpha_bar) * noise.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_add_noise(
     schedule: *const lipv_schedule,
@@ -140,12 +140,15 @@ pub unsafe extern "C" fn lipv_add_noise(
     })
 }
 
-/// The training loss of each sample and its gradients, in one pass.
+/// Computes the training loss of each sample, and its gradients, in one pass.
 ///
-/// vb is the KL divergence from the true posterior, or at the chain's lowest timestep the negative
-/// log likelihood of x0. A runaway v makes vb and its gradient huge or infinite, but a finite v
+/// The loss has two terms. mse is the mean squared error of the mean channels. vb is this
+/// timestep's term of the variational bound: the KL divergence of the network's step from the true
+/// one, or at the chain's lowest timestep the negative log likelihood of x0.
+///
+/// A v that is far too large or small makes vb and its gradient huge or infinite. But a finite v
 /// never makes a result NaN, and a weight of 0 gives 0 even against infinity. A pixel's probability
-/// is floored at 1e-12, and has no gradient there.
+/// is never taken to be less than 1e-12, and has no gradient at that floor.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_loss(
     schedule: *const lipv_schedule,
@@ -161,8 +164,8 @@ pub unsafe extern "C" fn lipv_loss(
     })
 }
 
-/// The bound's prior term in bits per dimension: the KL divergence of x at the chain's highest
-/// timestep from a standard normal. The whole bound is this plus vb at every timestep.
+/// Computes the bound's prior term in bits per dimension: the KL divergence of x at the chain's
+/// highest timestep from a standard normal. The whole bound is this plus vb at every timestep.
 ///
 /// `out` receives one value for each sample: a double if dtype is LIPV_F64, and otherwise a float.
 #[unsafe(no_mangle)]

@@ -24,13 +24,13 @@ static ON_LOAD: extern "C" fn() = {
     prepare
 };
 
-/// The version, such as "1.2.3", as static text.
+/// Returns the version, such as "1.2.3", as static text.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-/// What a status means, as static text. Any integer may be passed.
+/// Returns what a status means, as static text. Any integer may be passed.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_status_string(status: lipv_status) -> *const c_char {
     let text = match status {
@@ -60,9 +60,9 @@ pub extern "C" fn lipv_status_string(status: lipv_status) -> *const c_char {
     text.as_ptr()
 }
 
-/// This thread's last failure: the argument, its value and the remedy. It is "" before the first,
-/// and a success does not clear it. The text belongs to the thread, and its next failure replaces
-/// it. Up to 4,096 living threads can each hold one.
+/// Returns the reason for this thread's last refused call, or "" if there has been none. A success
+/// does not clear it. The text belongs to the thread, and its next refusal replaces it. Up to 4,096
+/// living threads can each hold one.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_last_error() -> *const c_char {
     message::get()
@@ -70,9 +70,12 @@ pub extern "C" fn lipv_last_error() -> *const c_char {
 
 /// Limits the threads of every call, the caller's included, for the whole process.
 ///
-/// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default:
-/// LIPV_NUM_THREADS, else the cores that the caller may use, up to OMP_NUM_THREADS. A call wakes
-/// lipv's threads from about 100 microseconds of work, and the host's (see lipv_batch) from 10.
+/// n is from 0 to 1024. With 1, no thread is ever started. 0 restores the default, which is the
+/// environment variable LIPV_NUM_THREADS if that is set. Otherwise it is the number of cores that
+/// the caller may use, but no more than OMP_NUM_THREADS.
+///
+/// A call wakes lipv's threads only if it has about 100 microseconds of work or more. It uses the
+/// host's (see lipv_batch) from about 10.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
     guard(move || {
@@ -86,7 +89,7 @@ pub extern "C" fn lipv_set_num_threads(n: i32) -> lipv_status {
     })
 }
 
-/// The most threads that a call uses, unless its batch gives a number.
+/// Returns the most threads that a call uses, unless its batch gives a number.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_num_threads() -> i32 {
     threads::count() as i32
@@ -109,7 +112,7 @@ pub extern "C" fn lipv_set_simd_level(level: i32) -> lipv_status {
     })
 }
 
-/// The SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
+/// Returns the SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_simd_level() -> i32 {
     match level::current() {

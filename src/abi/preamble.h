@@ -2,6 +2,21 @@
  * lipv: the learned variance of Improved DDPM, its sampling step and its loss.
  * Generated from src/abi by `make header`. MIT licence.
  *
+ * Terms
+ *
+ *   A diffusion model is trained on clean data, x0, to which a little Gaussian noise has been added
+ *   at each of T timesteps. The result at timestep t is x_t, or just x. A step replaces the share
+ *   beta of the signal's variance with noise, and alpha_bar is the share that is left after all the
+ *   steps so far. A sampler goes the other way, from the highest timestep to the lowest.
+ *
+ *   A schedule holds the betas and a chain. The chain is the timesteps that a sampler visits: all T
+ *   of them, or fewer after respacing. A timestep's previous one is the next lower in the chain.
+ *
+ *   Each step of a sampler adds noise of some variance, Sigma. It would be beta_tilde if x0 were
+ *   known, and beta if x0 were pure noise. A network's output has mean channels, which predict the
+ *   noise or x0. It may also have as many channels of v, which places log(Sigma) between those two.
+ *   The gap is the distance between them, log(beta / beta_tilde).
+ *
  * Every call
  *
  *   Results go into the caller's buffers. A refused call returns a status other than LIPV_OK,
@@ -10,16 +25,17 @@
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
- *   may be exactly an input of the same size and type. Any other overlap of buffers is refused.
+ *   may be the very same buffer as an input of its size and type. An output that overlaps a buffer
+ *   in any other way is refused.
  *
- *   Array values follow IEEE: a NaN stays in its own element, and overflow gives infinity. Apart
- *   from which NaN it is, a result's bits do not depend on its neighbours, its position, the SIMD
- *   level, the number of threads or how a batch is split.
+ *   Arithmetic on arrays follows IEEE 754: a NaN stays in its own element, and overflow gives
+ *   infinity. Apart from which NaN it is, a result's bits do not depend on its neighbours, its
+ *   position, the SIMD level, the number of threads or how a batch is split.
  *
- *   Any thread may call at any time. The host may fork, dlclose, flush denormals, change the
- *   rounding mode or trap on floating-point exceptions: results stay the same, and its settings
- *   are as it left them. Like any maths library, lipv may raise sticky flags such as "inexact".
- *   Its threads take none of the host's signals.
+ *   Any thread may call at any time. Your program, the host, may fork, dlclose, flush denormals,
+ *   change the rounding mode or trap on floating-point exceptions. Results stay the same, and its
+ *   settings are as it left them. Like any maths library, lipv may raise sticky flags such as
+ *   "inexact". lipv's threads take none of the host's signals.
  *
  * Calls over a batch
  *
@@ -27,16 +43,16 @@
  *   the defaults. Then set the fields that you want. Such a struct may be copied and used again,
  *   but one that no init call made is refused. Later versions only append fields.
  *
- *   Tensors are dense and row-major, with batch * sample_size elements of the batch's dtype unless
- *   said otherwise. t points to t_count timesteps: 1 for the whole batch, or one for each sample.
- *   A timestep is always the training timestep, the number that the network is given, counted from
- *   0, also after respacing. One that the schedule does not keep is refused.
+ *   Tensors are dense and row-major. Each has batch * sample_size elements of the batch's dtype,
+ *   unless its description says otherwise. t points to t_count timesteps: 1 for the whole batch, or
+ *   one for each sample. A timestep is always the number that the network is given, from 0 to
+ *   T - 1, and never an index into the chain. One that is not in the chain is refused.
  *
  * CUDA (run on an interpreter of its kernels, but not yet on a GPU)
  *
  *   Tensors are device pointers, and the call returns without waiting for the GPU. t may be in host
- *   memory, where it is read before the call returns, or on the device, where a bad timestep gives
- *   NaN for its sample. The first call with a given schedule and options prepares a kernel and
- *   tables, and may wait. Calls can be captured in a CUDA graph, which repeats the generated noise
- *   that it captured.
+ *   memory, where it is read before the call returns. It may also be on the device, where a bad
+ *   timestep gives NaN for its sample. The first call with a given schedule and options prepares a
+ *   kernel and tables, and may wait. Calls can be captured in a CUDA graph, which repeats the
+ *   generated noise that it captured.
  */

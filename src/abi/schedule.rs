@@ -69,7 +69,7 @@ unsafe fn one_per_step<'a, T>(
     Ok(unsafe { std::slice::from_raw_parts(array, steps) })
 }
 
-/// A schedule with the caller's betas. Each must be in (0, 1], and only the last may be 1.
+/// Makes a schedule of the caller's betas. Each must be in (0, 1], and only the last may be 1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_from_betas(
     betas: *const c_double,
@@ -85,8 +85,8 @@ pub unsafe extern "C" fn lipv_schedule_from_betas(
     }
 }
 
-/// Betas evenly spaced from beta_start to beta_end. 0 for either means OpenAI's default: 1e-4 and
-/// 0.02, each times 1000 / steps.
+/// Makes a schedule whose betas are evenly spaced from beta_start to beta_end. 0 for either means
+/// OpenAI's default: 1e-4 and 0.02, each times 1000 / steps.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_linear(
     steps: size_t,
@@ -101,7 +101,7 @@ pub unsafe extern "C" fn lipv_schedule_linear(
     }
 }
 
-/// Betas whose square roots are evenly spaced.
+/// Makes a schedule whose betas have square roots that are evenly spaced.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_scaled_linear(
     steps: size_t,
@@ -113,7 +113,8 @@ pub unsafe extern "C" fn lipv_schedule_scaled_linear(
     unsafe { create(out, || Schedule::new(Betas::scaled_linear(steps, beta_start, beta_end)?)) }
 }
 
-/// Betas of beta_start + (beta_end - beta_start) * sigmoid(u), with u evenly spaced over [-6, 6].
+/// Makes a schedule whose betas are beta_start + (beta_end - beta_start) * sigmoid(u), with u evenly
+/// spaced over [-6, 6].
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_sigmoid(
     steps: size_t,
@@ -125,7 +126,7 @@ pub unsafe extern "C" fn lipv_schedule_sigmoid(
     unsafe { create(out, || Schedule::new(Betas::sigmoid(steps, beta_start, beta_end)?)) }
 }
 
-/// The cosine schedule of Improved DDPM, which diffusers calls squaredcos_cap_v2.
+/// Makes the cosine schedule of Improved DDPM, which diffusers calls squaredcos_cap_v2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_cosine(
     steps: size_t,
@@ -135,8 +136,8 @@ pub unsafe extern "C" fn lipv_schedule_cosine(
     unsafe { create(out, || Schedule::new(Betas::cosine(steps)?)) }
 }
 
-/// The same timesteps, with sqrt(alpha_bar) shifted and scaled so that it is 0 at the last
-/// training step and unchanged at the first.
+/// Makes a schedule with the same chain, whose highest training step has no signal left. For that,
+/// sqrt(alpha_bar) is shifted and scaled so that it is 0 at timestep T - 1 and unchanged at 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_with_zero_terminal_snr(
     schedule: *const lipv_schedule,
@@ -146,8 +147,9 @@ pub unsafe extern "C" fn lipv_schedule_with_zero_terminal_snr(
     unsafe { create(out, || handle(schedule)?.schedule.with_zero_terminal_snr()) }
 }
 
-/// A shorter chain, written as in OpenAI's code: "250", a count for each equal section as in
-/// "10,15,20", or "ddim25". Spaces round the parts and letter case do not matter.
+/// Makes a schedule with a shorter chain. `spacing` is written as in OpenAI's code: a count such as
+/// "250", a count for each equal section of the T steps such as "10,15,20", or "ddim25". Letter case
+/// and spaces between the parts do not matter.
 ///
 /// The betas are recomputed between the kept steps. Like the next two functions, this chooses
 /// among all the training steps, also when `schedule` is already respaced.
@@ -169,7 +171,8 @@ pub unsafe extern "C" fn lipv_schedule_respace(
     }
 }
 
-/// A chain of exactly n steps, by one of LIPV_SPACING_*. offset is 0 unless the spacing is leading.
+/// Makes a schedule whose chain has exactly n steps, chosen by one of LIPV_SPACING_*. offset must be
+/// 0 unless the spacing is LIPV_SPACING_LEADING.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_respace_n(
     schedule: *const lipv_schedule,
@@ -198,7 +201,7 @@ pub unsafe extern "C" fn lipv_schedule_respace_n(
     }
 }
 
-/// A chain of the n listed timesteps, which may be in any order but must differ.
+/// Makes a schedule whose chain is the n listed timesteps. They may be in any order, but must differ.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_keep(
     schedule: *const lipv_schedule,
@@ -214,13 +217,13 @@ pub unsafe extern "C" fn lipv_schedule_keep(
     }
 }
 
-/// The same chain, which also knows a network's errors, for LIPV_VARIANCE_FITTED and
-/// LIPV_SPACING_FITTED. It suits a network that has no v channels.
+/// Makes a schedule with the same chain, which also knows a network's errors. LIPV_VARIANCE_FITTED
+/// and LIPV_SPACING_FITTED need those. They suit a network that has no v channels.
 ///
 /// errors[i] is the mean squared error of the predicted x0 at timesteps[i], with the clipping that
 /// will be used. Each must be positive, and at most 1e100. The n timesteps may be any training steps,
 /// in any order, but must differ. A few dozen are enough: the error's logarithm is interpolated
-/// between them, and held beyond them. Respacing keeps the errors. Zero terminal SNR changes the
+/// between them, and constant outside them. Respacing keeps the errors. Zero terminal SNR changes the
 /// noise levels, and so drops them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_fit(
@@ -252,7 +255,7 @@ pub unsafe extern "C" fn lipv_schedule_free(schedule: *mut lipv_schedule) {
     }
 }
 
-/// The number of steps in the chain, or 0 for NULL.
+/// Returns the number of steps in the chain, or 0 for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_length(schedule: *const lipv_schedule) -> size_t {
     // SAFETY: the caller's handle.
@@ -294,14 +297,15 @@ pub struct lipv_coefficients {
     /// 1 - alpha_bar / alpha_bar_prev.
     pub beta: c_double,
     pub alpha_bar: c_double,
-    /// alpha_bar at the previous kept step, or 1 at the chain's lowest timestep.
+    /// alpha_bar at the previous timestep, or 1 at the chain's lowest timestep.
     pub alpha_bar_prev: c_double,
-    /// 0 at the chain's lowest timestep.
+    /// (1 - alpha_bar_prev) / (1 - alpha_bar) * beta, which is 0 at the chain's lowest timestep.
     pub beta_tilde: c_double,
     /// The posterior mean is mean_x0 * x0 + mean_x * x.
     pub mean_x0: c_double,
     pub mean_x: c_double,
-    /// log(Sigma) at v = -1: log(beta_tilde), or that of its substitute at the lowest timestep.
+    /// log(Sigma) at v = -1. This is log(beta_tilde), except at the lowest timestep: see
+    /// lipv_variance_at.
     pub min_log_variance: c_double,
     /// log(beta) - min_log_variance, without the cancellation of that subtraction.
     pub gap: c_double,

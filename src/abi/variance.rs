@@ -9,17 +9,18 @@ use crate::job::Extent;
 use crate::math::curve::Scalars;
 use libc::{c_double, c_float, size_t};
 
-/// The reference result: writes Sigma for each of the n values of v, rounded to 6 decimal places.
+/// Writes Sigma for each of the n values of v, rounded to 6 decimal places.
 ///
 ///     beta_tilde = (1 - alpha_bar_prev) / (1 - alpha_bar_t) * beta_t
 ///     f          = (v + 1) / 2
 ///     Sigma      = exp(f * log(beta_t) + (1 - f) * log(beta_tilde))
 ///
-/// The result is exactly what Python computes for these lines and round(Sigma, 6).
-/// v is never clamped.
-/// beta_t must be in (0, 1], alpha_bar_t in [0, 1), and alpha_bar_prev in (0, 1) and at least
-/// alpha_bar_t. The three need not agree exactly with each other. At a chain's lowest timestep, where
-/// alpha_bar_prev is 1, use lipv_variance_at. out may be v.
+/// The result is exactly what Python computes for these lines and round(Sigma, 6). v is never
+/// clamped, and out may be v.
+///
+/// beta_t must be in (0, 1], and alpha_bar_t in [0, 1). alpha_bar_prev, which is alpha_bar at the
+/// previous timestep, must be in (0, 1) and at least alpha_bar_t. The three need not agree exactly
+/// with each other. At a chain's lowest timestep, where alpha_bar_prev is 1, use lipv_variance_at.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_learned_variance(
     v: *const c_double,
@@ -33,8 +34,9 @@ pub unsafe extern "C" fn lipv_learned_variance(
     unsafe { run(rounded, v, n, Scalars { beta_t, alpha_bar_t, alpha_bar_prev }, out) }
 }
 
-/// As lipv_learned_variance, at full precision: within 4 + 2 |v| log(beta_t / beta_tilde) ULP of
-/// the exact value. Use this for sampling, since 6 decimals leave two digits of 5.45e-5.
+/// The same as lipv_learned_variance, but not rounded. It is within 4 + 2 |v| gap units in the last
+/// place of the exact value. Use this for sampling: a variance can be as small as 5e-5, of which 6
+/// decimals keep only two digits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_variance_f64(
     v: *const c_double,
@@ -48,8 +50,8 @@ pub unsafe extern "C" fn lipv_variance_f64(
     unsafe { run(full_precision, v, n, Scalars { beta_t, alpha_bar_t, alpha_bar_prev }, out) }
 }
 
-/// As lipv_variance_f64, for floats and in their ULP. The scalars stay doubles, because
-/// 1 - alpha_bar_prev would have few digits in a float.
+/// The same as lipv_variance_f64 for floats, with the bound in a float's last place. The scalars
+/// stay doubles, because 1 - alpha_bar_prev would have few digits in a float.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_variance_f32(
     v: *const c_float,

@@ -4,7 +4,8 @@ use super::options::Options;
 use crate::math::normal::key_of_draw;
 use libc::{c_void, size_t};
 
-/// Runs work(data) on up to `threads` threads, and returns when all of them are done. flags is 0.
+/// A function of the host's that runs work(data) on up to `threads` threads, and returns when all of
+/// them are done. flags is 0.
 ///
 /// This is the signature of GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel export.
 pub type lipv_parallel = Option<
@@ -33,8 +34,8 @@ pub struct lipv_batch {
     pub device: i32,
     /// With CUDA, the cudaStream_t or CUstream to queue on. NULL is the legacy default stream.
     pub stream: *mut c_void,
-    /// Runs large calls on the host's threads in place of lipv's, unless NULL. Straight after a
-    /// network that is much faster, because the host's are awake. Each needs 128 KiB of stack. A
+    /// If this is set, large calls run on the host's threads in place of lipv's. That is much faster
+    /// just after a network has run on them, because they are awake. Each needs 128 KiB of stack. A
     /// child forked after lipv was loaded ignores this, since its parent's threads are gone.
     pub parallel: lipv_parallel,
     /// The most threads that the call uses, which is also the number that `parallel` is asked for.
@@ -61,7 +62,8 @@ pub struct lipv_generator {
     /// Each call that is given the generator and succeeds adds 1, even if it has no samples or
     /// needs no noise. So noise never repeats, and the shards of a batch stay in step.
     pub draws: u64,
-    /// The number of the first sample in the whole batch, when the calls have a shard of it.
+    /// When a batch is split into shards, this is the place of this shard's first sample in the whole.
+    /// The shards then get the noise that the whole batch would.
     pub first_sample: u64,
 }
 

@@ -13,7 +13,7 @@ pub const LIPV_SIMD_AVX512: i32 = 3;
 pub const LIPV_SPACING_OPENAI: i32 = 0;
 /// spacing: the multiples of the smallest integer stride that gives exactly n steps.
 pub const LIPV_SPACING_DDIM: i32 = 1;
-/// spacing: i * (T div n) + offset, the default of diffusers. T is the number of training steps.
+/// spacing: i * (T div n) + offset, for i from 0 to n - 1. This is the default of diffusers.
 pub const LIPV_SPACING_LEADING: i32 = 2;
 /// spacing: round(T - i * T / n) - 1.
 pub const LIPV_SPACING_TRAILING: i32 = 3;
@@ -57,7 +57,7 @@ pub const LIPV_PREDICTION_V: i32 = 2;
 pub const LIPV_VARIANCE_LEARNED_RANGE: i32 = 0;
 /// variance: beta_tilde. The network's output has no v channels.
 pub const LIPV_VARIANCE_FIXED_SMALL: i32 = 1;
-/// variance: beta. The network's output has no v channels.
+/// variance: beta. The network's output has no v channels. Samples are grainy at few steps.
 pub const LIPV_VARIANCE_FIXED_LARGE: i32 = 2;
 /// variance: beta_tilde + mean_x0^2 * error(t), which gives the least bound. It needs
 /// lipv_schedule_fit. The network's output has no v channels.
@@ -77,5 +77,5 @@ pub const LIPV_DATA_CONTINUOUS: i32 = 2;
 pub const LIPV_DATA_UNCHECKED_PIXELS: i32 = 3;
 
 /// vb_weight: the chain's length / 1000, which is the paper's 0.001 on the sum over all steps.
-/// A float holds this number exactly, and no one would compute it by mistake.
+/// This constant is only a marker: a number that a float holds exactly, and that no one would compute.
 pub const LIPV_PAPER_VB_WEIGHT: f64 = -1073741824.0;

@@ -30,11 +30,13 @@ pub struct lipv_loss_args {
     pub channels: size_t,
     pub prediction: i32,
     pub variance: i32,
-    /// It changes vb only. OpenAI's code trains without it and reports bits per dimension with 1.
+    /// Clipping changes vb only. OpenAI's code trains without it, and reports bits per dimension with
+    /// a clip of 1.
     pub clip: c_double,
 
     /// The clean data.
     pub x0: *const c_void,
+    /// The standard normal noise that x_t was made with.
     pub noise: *const c_void,
     /// One of LIPV_DATA_*. There is no default.
     pub data: i32,
@@ -47,7 +49,7 @@ pub struct lipv_loss_args {
     /// Each sample's factor for mse alone, as P2 and min-SNR weighting need, unless NULL. It
     /// replaces the usual one, which is `weights` in the hybrid objective and 0 in vlb.
     pub mse_weights: *const c_void,
-    /// How much each element counts, in the shape and type of x0, unless NULL. A sample's means
+    /// How much each element counts, in the shape and type of x0, unless NULL. A sample's averages
     /// become sum(mask * term) / sum(mask). Where it is 0 nothing counts, not even a NaN, and a
     /// sample with no other value gives 0. A negative value gives NaN for its sample.
     pub mask: *const c_void,

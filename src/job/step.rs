@@ -35,14 +35,15 @@ pub struct lipv_step_args {
     pub prediction: i32,
     /// One of LIPV_VARIANCE_*. The default is the learned one.
     pub variance: i32,
-    /// Above 0, clamps the predicted x0 to [-clip, clip]. Use 1 for pixels, and none for latents.
+    /// If this is above 0, the predicted x0 is clamped to [-clip, clip]. Use 1 for pixels. The
+    /// default, 0, suits latents.
     pub clip: c_double,
 
     /// The samples at timestep t.
     pub x: *const c_void,
-    /// Receives the samples at the previous kept timestep, unless NULL. It may be x.
+    /// Receives the samples at the previous timestep, unless NULL. It may be x.
     pub x_prev: *mut c_void,
-    /// Receives the posterior's mean, unless NULL.
+    /// Receives x_prev before its noise is added, unless NULL.
     pub mean: *mut c_void,
     /// Receives log(Sigma), unless NULL.
     pub log_variance: *mut c_void,
@@ -51,7 +52,7 @@ pub struct lipv_step_args {
 
     /// The caller's standard normal noise.
     pub noise: *const c_void,
-    /// Generates the noise instead, and is advanced.
+    /// Set this in place of noise, and lipv generates the noise. The call advances it.
     pub generator: *mut lipv_generator,
     /// Scales the noise. The default is 1. At 0 there is none, so no generator or noise is needed.
     pub temperature: c_double,
@@ -60,7 +61,7 @@ pub struct lipv_step_args {
     /// quantile of the sample's |x0|, clamped to [1, threshold_max]. It is in (0, 1]. An x0 that is
     /// not finite counts as 0 in the quantile. Leave both at 0 for no thresholding.
     pub threshold_quantile: c_double,
-    /// At least 1, and may be infinite.
+    /// With thresholding, this must be at least 1. It may be infinite.
     pub threshold_max: c_double,
     /// Classifier-free guidance: the unconditional output, laid out as model_output. The mean
     /// channels become uncond + guidance_scale * (model_output - uncond). Its v is not used.

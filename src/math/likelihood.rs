@@ -11,7 +11,7 @@ use super::exp::{exp_and_remainders, scaled_exp_in_range};
 use super::log::log;
 use super::real::Real;
 
-/// The largest |x0| that counts as a pixel. Bicubic resizing can overshoot to 1.89 at most.
+/// The largest |x0| that counts as a pixel. It allows for bicubic resizing, which can reach 1.89.
 pub const LIPV_LARGEST_PIXEL: f64 = 2.0;
 
 /// w(z) = LINEAR z + CUBIC z^3, with LINEAR = 2 sqrt(2 / pi).

@@ -1,4 +1,4 @@
-//! The reverse step, from the network's raw output to x at the previous kept timestep.
+//! The reverse step, from the network's raw output to x at the previous timestep.
 
 use super::form::{Choices, Form, Input, Limit, Prediction, Set};
 use super::formula::{Elements, Formula, by_timestep, read_v};
