@@ -17,19 +17,25 @@ COUNTS = [5, 10, 25, 50]
 COLOURS = "tab:green", "tab:red", "tab:blue"
 
 
-def bound_of_every_step(model: Model, fitted: lipv.Schedule, x0: torch.Tensor) -> numpy.ndarray:
+def bound_of_every_step(model: Model, x0: torch.Tensor) -> numpy.ndarray:
     """Above the lowest 40 the terms change slowly, so the middle of each 12 stands for them all."""
     weights = dict.fromkeys(range(40), 1) | dict.fromkeys(range(46, 1000, 12), 12)
-    terms = (weight * model.terms(fitted, x0, t) for t, weight in weights.items())
-    return fitted.prior_bpd(x0).mean().item() + sum(terms)
+    model.respace(1000, "openai")
+    terms = (weight * model.terms(x0, t) for t, weight in weights.items())
+    return model.schedule.prior_bpd(x0).mean().item() + sum(terms)
 
 
-def chart(model: Model, fitted: lipv.Schedule, x0: torch.Tensor) -> None:
-    every_step = bound_of_every_step(model, fitted, x0)
+def bounds_at(model: Model, steps: int, spacing: str, x0: torch.Tensor) -> numpy.ndarray:
+    model.respace(steps, spacing)
+    return model.bounds(x0)
+
+
+def chart(model: Model, x0: torch.Tensor) -> None:
+    every_step = bound_of_every_step(model, x0)
     print("all", every_step.round(3), flush=True)
     figure, axes = plt.subplots(figsize=(7, 4))
     for spacing, name, style in [("fitted", "chosen", "o-"), ("openai", "even", "o:")]:
-        bounds = numpy.array([model.bounds(fitted.respace(n, spacing), x0) for n in COUNTS])
+        bounds = numpy.array([bounds_at(model, n, spacing, x0) for n in COUNTS])
         print(name, COUNTS, bounds.round(3).tolist(), flush=True)
         for column, variance, colour in zip(bounds.T, VARIANCES, COLOURS, strict=True):
             axes.plot(COUNTS, column, style, color=colour, label=f"{variance}, {name} steps")
@@ -43,11 +49,12 @@ def chart(model: Model, fitted: lipv.Schedule, x0: torch.Tensor) -> None:
 
 
 @torch.no_grad()
-def samples(model: Model, fitted: lipv.Schedule) -> None:
+def samples(model: Model) -> None:
     rows = [(variance, "openai") for variance in VARIANCES] + [("fitted", "fitted")]
     figure, panels = plt.subplots(len(rows), figsize=(6, 4.6))
     for (variance, spacing), axes in zip(rows, panels, strict=True):
-        chain, generator = fitted.respace(25, spacing), lipv.Generator(1)
+        model.respace(25, spacing)
+        chain, generator = model.schedule, lipv.Generator(1)
         x = lipv.normal((6, 3, 32, 32), generator, torch.float32)
         for t in chain.timesteps.tolist():
             output = model.unet(x, t).sample
@@ -63,6 +70,6 @@ def samples(model: Model, fitted: lipv.Schedule) -> None:
 if __name__ == "__main__":
     cifar = Model("google/ddpm-cifar10-32")
     for_fitting, for_measuring = cifar.read(list(map(Path, sys.argv[1:]))).tensor_split(2)
-    schedule = cifar.fit(for_fitting)
-    samples(cifar, schedule)
-    chart(cifar, schedule, for_measuring)
+    cifar.fit(for_fitting)
+    samples(cifar)
+    chart(cifar, for_measuring)

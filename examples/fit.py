@@ -6,6 +6,7 @@ It needs lipv[diffusers].
 
 import argparse
 import pickle
+from functools import partial
 from pathlib import Path
 
 import diffusers
@@ -19,6 +20,8 @@ VARIANCES = "fixed_small", "fixed_large", "fitted"
 
 
 class Model:
+    """A network and its one schedule, which `fit` and `respace` replace."""
+
     def __init__(self, name: str) -> None:
         pipeline = diffusers.DDPMPipeline.from_pretrained(name)
         self.unet, self.schedule = pipeline.unet, lipv.Schedule(pipeline.scheduler.betas)
@@ -39,7 +42,7 @@ class Model:
         x = self.schedule.add_noise(x0, noise, t)
         return noise, x, torch.cat([self.unet(part, t).sample for part in x.split(16)])
 
-    def fit(self, x0: torch.Tensor) -> lipv.Schedule:
+    def fit(self, x0: torch.Tensor) -> None:
         # The error changes fastest at low timesteps, so more are measured there.
         last = len(self.schedule) - 1
         timesteps = numpy.unique((numpy.linspace(0, 1, 48) ** 3 * last).round())
@@ -48,20 +51,20 @@ class Model:
             _, x, output = self.run(x0, int(t))
             step = self.schedule.posterior(output, x, t, variance="fixed_small", **self.options)
             errors.append((step.x0 - x0).square().mean().item())
-        return self.schedule.fit(timesteps, errors)
+        self.schedule = self.schedule.fit(timesteps, errors)
 
-    def terms(self, chain: lipv.Schedule, x0: torch.Tensor, t: int) -> numpy.ndarray:
+    def respace(self, steps: int, spacing: str) -> None:
+        self.schedule = self.schedule.respace(steps, spacing)
+
+    def terms(self, x0: torch.Tensor, t: int) -> numpy.ndarray:
         """One step's term of the bound, under each variance."""
         noise, _, output = self.run(x0, t)
-        options = {"data": "pixels", **self.options}
-        losses = (chain.loss(output, x0, noise, t, variance=kind, **options) for kind in VARIANCES)
-        return numpy.array([loss.vb.mean().item() for loss in losses])
+        loss = partial(self.schedule.loss, output, x0, noise, t, data="pixels", **self.options)
+        return numpy.array([loss(variance=kind).vb.mean().item() for kind in VARIANCES])
 
-    def bounds(self, chain: lipv.Schedule, x0: torch.Tensor) -> numpy.ndarray:
-        terms = (
-            self.terms(chain, x0, t) for t in tqdm(chain.timesteps.tolist(), "Measuring the bound")
-        )
-        return chain.prior_bpd(x0).mean().item() + sum(terms)
+    def bounds(self, x0: torch.Tensor) -> numpy.ndarray:
+        timesteps = tqdm(self.schedule.timesteps.tolist(), "Measuring the bound")
+        return self.schedule.prior_bpd(x0).mean().item() + sum(self.terms(x0, t) for t in timesteps)
 
 
 def main() -> None:
@@ -75,18 +78,20 @@ def main() -> None:
         parser.error("give at least two images: one to fit on, and one to measure on")
 
     model = Model(arguments.model)
-    even = model.schedule.respace(arguments.steps).timesteps
+    if not 1 <= arguments.steps <= len(model.schedule):
+        parser.error(f"--steps must be from 1 to {len(model.schedule)}")
     for_fitting, for_measuring = model.read(arguments.images).tensor_split(2)
-    fitted = model.fit(for_fitting)
-    chosen = fitted.respace(arguments.steps, "fitted")
-    arguments.out.write_bytes(pickle.dumps(chosen))
+    model.fit(for_fitting)
+    bounds = {}
+    for name, spacing in ("even", "openai"), ("chosen", "fitted"):
+        model.respace(arguments.steps, spacing)
+        bounds[name] = model.bounds(for_measuring)
+    arguments.out.write_bytes(pickle.dumps(model.schedule))
 
-    rows = {"even": fitted.keep(even), "chosen": chosen}
-    bounds = {name: model.bounds(chain, for_measuring) for name, chain in rows.items()}
     print("bits/dim", *(f"{kind:>12}" for kind in VARIANCES))
     for name, row in bounds.items():
         print(f"{name:8}", *(f"{bound:12.3f}" for bound in row))
-    print("chosen timesteps:", *chosen.timesteps)
+    print("chosen timesteps:", *model.schedule.timesteps)
 
 
 if __name__ == "__main__":

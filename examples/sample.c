@@ -31,13 +31,19 @@ static void network(const lipv_coefficients *step, float x, float output[2]) {
     output[1] = 2 * (log(variance) - step->min_log_variance) / step->gap - 1;
 }
 
+// Only the respaced schedule leaves this function, so no step can be given the other.
+static lipv_schedule *make_schedule(void) {
+    lipv_schedule *training, *respaced;
+    check(lipv_schedule_linear(1000, 0.0001, 0.02, &training));
+    check(lipv_schedule_respace_n(training, STEPS, LIPV_SPACING_OPENAI, 0, &respaced));
+    lipv_schedule_free(training);
+    return respaced;
+}
+
 int main(void) {
     static float x[SAMPLES], output[SAMPLES][2];
-    lipv_schedule *training, *schedule;
+    lipv_schedule *schedule = make_schedule();
     int64_t t[STEPS];
-    check(lipv_schedule_linear(1000, 0, 0, &training));
-    check(lipv_schedule_respace_n(training, STEPS, LIPV_SPACING_OPENAI, 0, &schedule));
-    lipv_schedule_free(training);
     check(lipv_schedule_timesteps(schedule, t, STEPS));
 
     lipv_batch batch;

@@ -8,7 +8,7 @@ program sampler
   real(c_float), target :: x(side, side, channels, samples), output(side, side, 2 * channels, samples)
   real(c_double) :: variances(4)
   integer(c_int64_t) :: timesteps(steps)
-  type(c_ptr) :: training, schedule
+  type(c_ptr) :: schedule
   type(lipv_coefficients) :: at
   type(lipv_batch) :: batch
   type(lipv_generator), target :: generator = lipv_generator(seed=42)
@@ -19,9 +19,7 @@ program sampler
   call check(lipv_learned_variance([-1d0, 0d0, 1d0, 1d4], 4_c_size_t, 0.2d0, 0.72d0, 0.9d0, variances))
   print '(4f10.6)', variances
 
-  call check(lipv_schedule_cosine(1000_c_size_t, training))
-  call check(lipv_schedule_respace(training, '50', schedule))
-  call lipv_schedule_free(training)
+  schedule = make_schedule()
   call check(lipv_schedule_timesteps(schedule, timesteps, steps))
 
   call check(lipv_batch_init(batch, c_sizeof(batch), LIPV_F32, samples, size(x) / samples))
@@ -43,6 +41,14 @@ program sampler
   call lipv_schedule_free(schedule)
 
 contains
+
+  ! Only the respaced schedule leaves this function, so no step can be given the other.
+  function make_schedule() result(respaced)
+    type(c_ptr) :: training, respaced
+    call check(lipv_schedule_cosine(1000_c_size_t, training))
+    call check(lipv_schedule_respace(training, '50', respaced))
+    call lipv_schedule_free(training)
+  end function
 
   subroutine check(status)
     integer(c_int32_t), intent(in) :: status
