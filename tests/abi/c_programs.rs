@@ -1,6 +1,7 @@
 //! C programs linked against the shared library: the examples, and the tests of the host's rights.
 
-use crate::support::c::{compile, has_tool, is_emulated, program, succeed};
+use crate::support::c::{compile, has_tool, is_emulated};
+use crate::support::process::{program, say_skipped, succeed};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -22,18 +23,18 @@ fn the_main_example_prints_variances() {
     let column =
         |text: String| text.lines().skip(2).map(|line| numbers_in(line)[1]).collect::<Vec<_>>();
     assert_eq!(
-        column(succeed(&mut program(&VARIANCE))),
+        column(succeed(&mut program(&*VARIANCE))),
         [0.071429, 0.092398, 0.119523, 0.154611, 0.2]
     );
     assert_eq!(
-        column(succeed(program(&VARIANCE).args(["0.02", "0.5", " 0.51 ", "-3", "3"]))),
+        column(succeed(program(&*VARIANCE).args(["0.02", "0.5", " 0.51 ", "-3", "3"]))),
         [0.019208, 0.020408]
     );
 
     for (arguments, words) in
         [(["0.2", "0.9", "0.72"], "swapped"), (["0.2", "0,72", "0.9"], "not a number")]
     {
-        let output = program(&VARIANCE).args(arguments).output().unwrap();
+        let output = program(&*VARIANCE).args(arguments).output().unwrap();
         assert!(!output.status.success() && output.stdout.is_empty());
         assert!(String::from_utf8_lossy(&output.stderr).contains(words));
     }
@@ -49,7 +50,7 @@ fn samples_of_the_mixture_have_its_moments() {
         })
     };
     let moment = |power: usize| 0.3 * moments(-2.0)[power] + 0.7 * moments(1.0)[power];
-    let printed = succeed(&mut program(&SAMPLE));
+    let printed = succeed(&mut program(&*SAMPLE));
     assert_eq!(printed.lines().count(), 4);
     for (power, line) in (1..).zip(printed.lines()) {
         let standard_error = ((moment(2 * power) - moment(power).powi(2)) / 1e5).sqrt();
@@ -60,9 +61,9 @@ fn samples_of_the_mixture_have_its_moments() {
 #[test]
 fn a_trained_variance_beats_both_fixed_ones() {
     if is_emulated() {
-        return;
+        return say_skipped("training takes too long under emulation");
     }
-    let printed = succeed(&mut program(&TRAIN));
+    let printed = succeed(&mut program(&*TRAIN));
     let line = |start| numbers_in(printed.lines().find(|line| line.starts_with(start)).unwrap());
     let [_, learned, small, large, _] = line("1000 even")[..] else { panic!("{printed}") };
     // No bound can be below the data's entropy.
@@ -73,7 +74,10 @@ fn a_trained_variance_beats_both_fixed_ones() {
 
 #[test]
 fn valgrind_finds_nothing_in_the_examples() {
-    if is_emulated() || !has_tool("valgrind") {
+    if is_emulated() {
+        return say_skipped("valgrind cannot run an emulated program");
+    }
+    if !has_tool("valgrind") {
         return;
     }
     // The pool's idle threads outlive main, so their stacks are "possibly lost".
@@ -106,7 +110,7 @@ mod host {
         ($($name:ident),*) => {$(
             #[test]
             fn $name() {
-                let output = program(&HOST).arg(stringify!($name)).output().unwrap();
+                let output = program(&*HOST).arg(stringify!($name)).output().unwrap();
                 assert!(output.status.success() && output.stdout.is_empty() && output.stderr.is_empty(), "{output:?}");
             }
         )*};

@@ -1,4 +1,4 @@
-//! Random option structs and spacings. LIPV_FUZZ_SECONDS makes each test go on for that long.
+//! Random option structs, spacings and fits. LIPV_FUZZ_SECONDS makes each test go on for that long.
 
 use crate::support::memory::{Buffer, Guarded};
 use crate::support::random::Random;
@@ -44,13 +44,19 @@ impl Wild {
         self.or(usual, &[0, anywhere, anywhere])
     }
 
+    fn spoil_the_head(&mut self, words: &mut [u64]) {
+        let index = self.random.below(2);
+        words[index] = self.or(words[index], &[words[index], words[index], 0, 8, words[index] + 8]);
+    }
+
     /// Changes a struct that its init call has made.
     fn spoil(&mut self, words: &mut [u64], kinds: &str, elements: usize) {
         let doubles = [0.0, 1.0, 0.5, 1.5, -1.0, 1e300, f64::NAN, f64::INFINITY, -0.0, 5e-324];
         assert_eq!(words.len(), 2 + kinds.len());
-        words[0] = self.or(words[0], &[words[0], words[0], 0, 8]);
+        self.spoil_the_head(words);
         for (index, (word, kind)) in words[2..].iter_mut().zip(kinds.chars()).enumerate() {
-            let enums = self.random.below(4) as u64 | (self.random.below(3) as u64) << 32;
+            let [low, high] = [(); 2].map(|()| self.random.pick(&[0, 0, 1, 1, 2, 3, 4, u32::MAX]));
+            let enums = u64::from(low) | u64::from(high) << 32;
             let half = self.random.one_in(2);
             *word = match kind {
                 'S' => {
@@ -69,9 +75,19 @@ fn words_of<T>(value: &mut T) -> &mut [u64] {
     unsafe { std::slice::from_raw_parts_mut(std::ptr::from_mut(value).cast(), size_of::<T>() / 8) }
 }
 
+unsafe extern "C" fn on_the_caller(
+    work: unsafe extern "C" fn(*mut c_void),
+    data: *mut c_void,
+    _: u32,
+    _: u32,
+) {
+    unsafe { work(data) }
+}
+
 #[test]
 fn option_structs() {
     let schedule = Schedule::linear(1000).zero_snr().keep(&[0, 1, 2, 999]).unwrap();
+    let schedules = [schedule.fit(&[0, 999], &[1e-300, 1e100]).unwrap(), schedule];
     // The first part is zeros, which are a usable t.
     let pattern: Vec<u8> =
         (0..16 * PART).map(|index| if index < PART { 0 } else { (index * 37) as u8 }).collect();
@@ -87,7 +103,12 @@ fn option_structs() {
         let mut batch = batch_of(dtype, samples, size);
         // The CUDA device is left out, since these pointers are not its.
         (batch.dtype, batch.device) = w.or((dtype, 0), &[(0, 0), (5, 0), (dtype, 7)]);
-        batch.threads = w.or(0, &[1, usize::MAX]);
+        (batch.parallel, batch.threads) = w.or::<(lipv_parallel, _)>(
+            (None, 0),
+            &[(None, 1), (None, usize::MAX), (Some(on_the_caller), 0), (Some(on_the_caller), 3)],
+        );
+        batch.stream = w.or(batch.stream, &[batch.stream, batch.stream, memory.pointer()]);
+        w.spoil_the_head(words_of(&mut batch));
         let (mut step, mut loss) = (step_args(), loss_args());
         let which = w.random.below(6);
         let kinds = STRUCTS[which % 2].replace(' ', "");
@@ -96,9 +117,13 @@ fn option_structs() {
             w.spoil(words, &kinds, samples.wrapping_mul(size));
         }
         let [a, b, c] = [(); 3].map(|()| w.pointer(true) as *mut c_void);
-        let t = w.or(memory.pointer(), &[a, std::ptr::null_mut()]).cast();
+        let times: Vec<i64> = (0..9).map(|_| w.or(2, &[0, 3, 999, -1, i64::MAX])).collect();
+        let t = w.or(
+            times.as_ptr(),
+            &[memory.pointer().cast_const().cast(), a.cast_const().cast(), std::ptr::null()],
+        );
         let usual_count = w.random.pick(&[1, samples]);
-        let (s, count) = (schedule.0, w.or(usual_count, &[0, 2, usize::MAX]));
+        let (s, count) = (schedules[w.random.below(2)].0, w.or(usual_count, &[0, 2, usize::MAX]));
         let status = unsafe {
             match which {
                 0 => lipv_step(s, &batch, t, count, &step),
@@ -158,5 +183,34 @@ fn spacings() {
             Err(status) => assert_eq!(*status, LIPV_ERROR_SPACING, "{text:?}"),
         }
         result.is_ok()
+    });
+}
+
+#[test]
+fn fits() {
+    let schedules = [Schedule::cosine(1), Schedule::cosine(12), Schedule::linear(40).zero_snr()];
+    fuzz(|seed| {
+        let w = &mut Wild { random: Random::new(seed), start: 0, parts_used: 0 };
+        let (schedule, mut timesteps, mut errors) = (&schedules[w.random.below(3)], vec![], vec![]);
+        for index in 0..w.random.below(5) as i64 {
+            let error = 10f64.powf(w.random.between(-320.0, 100.0));
+            timesteps.push(w.or(3 * index, &[0, -1, 39, i64::MAX, i64::MIN]));
+            errors.push(w.or(error, &[0.0, -1.0, f64::NAN, f64::INFINITY, 5e-324, 1e100, 1e101]));
+        }
+        let (count, spacing) = (1 + w.random.below(12), w.or(LIPV_SPACING_FITTED, &[-1, 0, 2, 6]));
+        let (count, offset) = (w.or(count, &[0, 40, usize::MAX]), w.or(0, &[1, i64::MIN]));
+        let fitted = schedule.fit(&timesteps, &errors);
+        let chosen = fitted.and_then(|fitted| fitted.respace_n(count, spacing, offset));
+        match &chosen {
+            Ok(chosen) => {
+                let kept = chosen.timesteps();
+                assert!(
+                    kept.len() == count && kept.is_sorted_by(|a, b| a > b),
+                    "seed {seed}: {kept:?}"
+                );
+            }
+            Err(status) => assert_ne!(*status, LIPV_ERROR_INTERNAL, "seed {seed}"),
+        }
+        chosen.is_ok()
     });
 }

@@ -1,10 +1,11 @@
 //! The loss's gradients, and its accuracy where the textbook forms fail.
 
 use crate::properties::{assert_near_reference, storage_error};
+use crate::support::Schedule;
 use crate::support::case::{Call, Case};
 use crate::support::memory::Host;
+use crate::support::process::alone;
 use crate::support::random::{FULL_NAN, Random, random_case};
-use crate::support::{Schedule, in_every_setting};
 use lipv::*;
 
 fn in_singles(values: Vec<f64>) -> Vec<f64> {
@@ -260,13 +261,16 @@ fn any_nan_reaches_the_gradient_of_an_open_ended_bin() {
 
 #[test]
 fn sums_of_millions_are_accurate_and_the_same_on_any_threads() {
-    let (r, size) = (&mut Random::new(3), 4_500_001);
-    let inputs = ["x0", "noise", "model", "v"].map(|name| (name, in_singles(r.values(size, 1.0))));
-    let mut case = Case::new(Call::Loss, Schedule::linear(1000), vec![300], 1, size)
-        .with(inputs)
-        .in_dtype(LIPV_F32);
-    case.wanted = vec!["loss", "mse", "vb"];
-    assert_near_reference(&case);
-    let expected = case.run(&Host);
-    in_every_setting(|setting| assert_eq!(case.run(&Host), expected, "{setting}"));
+    alone(|process| {
+        let (r, size) = (&mut Random::new(3), 4_500_001);
+        let inputs =
+            ["x0", "noise", "model", "v"].map(|name| (name, in_singles(r.values(size, 1.0))));
+        let mut case = Case::new(Call::Loss, Schedule::linear(1000), vec![300], 1, size)
+            .with(inputs)
+            .in_dtype(LIPV_F32);
+        case.wanted = vec!["loss", "mse", "vb"];
+        assert_near_reference(&case);
+        let expected = case.run(&Host);
+        process.in_every_setting(|setting| assert_eq!(case.run(&Host), expected, "{setting}"));
+    });
 }

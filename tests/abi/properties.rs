@@ -2,9 +2,10 @@
 
 use crate::support::case::{Call, Case, Layout, Tensors, is_per_sample};
 use crate::support::memory::{Buffer, Device, Host};
+use crate::support::process::{alone, say_skipped};
 use crate::support::random::{Random, add_special_values, random_case};
 use crate::support::reference::reference;
-use crate::support::{Schedule, bits, in_every_setting, with_threads};
+use crate::support::{Schedule, assert_refused, bits};
 use lipv::*;
 
 /// What storing `value` in this type may lose.
@@ -72,14 +73,32 @@ fn every_type_holds_its_bound_at_the_last_cosine_step() {
 
 #[test]
 fn bits_do_not_depend_on_simd_level_or_threads() {
-    let mut cases: Vec<_> = (4000..4400).map(|seed| random_case(seed, 12)).collect();
-    cases.iter_mut().step_by(3).for_each(|case| add_special_values(case, case.placement));
-    let expected: Vec<_> = cases.iter().map(|case| case.run(&Host)).collect();
-    in_every_setting(|setting| {
-        for (case, expected) in cases.iter().zip(&expected) {
-            assert_same_bits(&case.run(&Host), expected, format_args!("{setting}: {case}"));
-        }
+    alone(|process| {
+        let mut cases: Vec<_> = (4000..4400).map(|seed| random_case(seed, 12)).collect();
+        cases.iter_mut().step_by(3).for_each(|case| add_special_values(case, case.placement));
+        let expected: Vec<_> = cases.iter().map(|case| case.run(&Host)).collect();
+        process.in_every_setting(|setting| {
+            for (case, expected) in cases.iter().zip(&expected) {
+                assert_same_bits(&case.run(&Host), expected, format_args!("{setting}: {case}"));
+            }
+        });
     });
+}
+
+#[test]
+fn a_simd_level_that_the_processor_lacks_is_refused() {
+    let best = lipv_simd_level();
+    for (level, name) in [(LIPV_SIMD_AVX2, "AVX2"), (LIPV_SIMD_AVX512, "AVX-512")] {
+        if level > best {
+            assert_refused(lipv_set_simd_level(level), LIPV_ERROR_UNSUPPORTED, name);
+            if cfg!(target_arch = "x86_64") {
+                say_skipped(&format!(
+                    "this processor lacks {name}, so no test here runs that level"
+                ));
+            }
+        }
+    }
+    assert_eq!(lipv_simd_level(), best);
 }
 
 #[test]
@@ -127,16 +146,21 @@ fn outputs_that_go_past_the_caches_have_the_same_bits() {
         }
     }
 
-    for (call, size) in [(Call::Step, 400_000), (Call::Loss, 400_000), (Call::Loss, 400_001)] {
-        let r = &mut Random::new(1);
-        let inputs = ["x", "x0", "noise", "model", "v"].map(|name| (name, r.values(4 * size, 1.0)));
-        let case = Case::new(call, Schedule::linear(1000), vec![300], 4, size).with(inputs);
-        let expected = Case { in_place: true, ..case.clone() }.run(&Host);
-        in_every_setting(|setting| assert_same_bits(&case.run(&Aligned), &expected, setting));
-        for placement in 0..4 {
-            assert_same_bits(&Case { placement, ..case.clone() }.run(&Host), &expected, &case);
+    alone(|process| {
+        for (call, size) in [(Call::Step, 400_000), (Call::Loss, 400_000), (Call::Loss, 400_001)] {
+            let r = &mut Random::new(1);
+            let inputs =
+                ["x", "x0", "noise", "model", "v"].map(|name| (name, r.values(4 * size, 1.0)));
+            let case = Case::new(call, Schedule::linear(1000), vec![300], 4, size).with(inputs);
+            let expected = Case { in_place: true, ..case.clone() }.run(&Host);
+            process.in_every_setting(|setting| {
+                assert_same_bits(&case.run(&Aligned), &expected, setting)
+            });
+            for placement in 0..4 {
+                assert_same_bits(&Case { placement, ..case.clone() }.run(&Host), &expected, &case);
+            }
         }
-    }
+    });
 }
 
 #[test]
@@ -231,8 +255,9 @@ fn the_hosts_threads_give_the_same_bits_however_many_turn_up() {
         }
     }
 
-    let cases: Vec<_> = (9000..9012).map(|seed| random_case(seed, 1)).collect();
-    with_threads(7, || {
+    alone(|process| {
+        let cases: Vec<_> = (9000..9012).map(|seed| random_case(seed, 1)).collect();
+        process.set_threads(7);
         for case in &cases {
             let expected = case.run(&Host);
             for team in
@@ -241,8 +266,9 @@ fn the_hosts_threads_give_the_same_bits_however_many_turn_up() {
                 assert_same_bits(&case.run(&team), &expected, case);
             }
         }
+        assert!(CALLS.replace(0) > 20);
+        process.set_threads(1);
+        cases.iter().for_each(|case| drop(case.run(&Team(Some(parallel::<7>)))));
+        assert_eq!(CALLS.get(), 0);
     });
-    assert!(CALLS.replace(0) > 20);
-    with_threads(1, || cases.iter().for_each(|case| drop(case.run(&Team(Some(parallel::<7>))))));
-    assert_eq!(CALLS.get(), 0);
 }

@@ -1,6 +1,7 @@
 //! What programs built against a release rely on.
 
-use crate::support::c::{BUILD, compiler, has_tool, in_repository, program, succeed};
+use crate::support::c::{BUILD, compiler, has_tool, in_repository};
+use crate::support::process::{program, succeed};
 use std::fmt::Write;
 use std::process::Command;
 
@@ -76,6 +77,16 @@ fn names_numbers_and_layouts_are_those_of_the_list() {
         found == include_str!("../abi.txt"),
         "{path:?} differs from tests/abi.txt, which may only gain lines"
     );
+}
+
+#[test]
+fn every_export_is_called_from_c() {
+    let programs = [include_str!("../c/every_call.h"), include_str!("../c/host.c")].concat();
+    let exports =
+        include_str!("../abi.txt").lines().filter_map(|l| l.strip_prefix("function lipv_"));
+    let (called, others): (Vec<_>, Vec<_>) =
+        exports.partition(|name| programs.contains(&format!("LIPV({name})(")));
+    assert!(!called.is_empty() && others.is_empty(), "{others:?}");
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! The three calls that take scalars. tests/c/accuracy.c holds their ULP bound.
 
 use crate::support::memory::{Buffer, Guarded, decode, element_size, encode};
+use crate::support::process::alone;
 use crate::support::random::Random;
-use crate::support::{assert_refused, bits, in_every_setting, ok};
+use crate::support::{assert_refused, bits, ok};
 use lipv::*;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -76,47 +77,63 @@ fn rounding_follows_the_definition() {
 
 #[test]
 fn bits_depend_on_the_value_alone() {
-    let r = &mut Random::new(2);
-    let mut v = r.values(210, 4.0);
-    let special =
-        [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30, -1e30, 1e-40, -0.0, 300.0, -17.0, 1e5];
-    special.iter().enumerate().for_each(|(index, &value)| v[20 * index + 9] = value);
-    for (call, step) in
-        CALLS.iter().flat_map(|&call| (0..20).map(move |i| (call, step_with_gap(i, 20))))
-    {
-        let alone: Vec<_> = v.iter().map(|&v| run(call, &[v], step, [0, 0], false)[0]).collect();
-        in_every_setting(|setting| {
-            for length in (0..36).chain([63, 64, 65]).chain(127..146).chain([190]) {
-                let part = r.below(20)..;
-                let (v, expected) = (&v[part.clone()][..length], &alone[part][..length]);
-                let results = run(
-                    call,
-                    v,
-                    step,
-                    [r.below(17) * r.below(2), r.below(17) * r.below(2)],
-                    r.one_in(3),
-                );
-                assert_eq!(bits(&results), bits(expected), "{setting}, {step:?}, {length}");
-            }
-        });
-    }
+    alone(|process| {
+        let r = &mut Random::new(2);
+        let mut v = r.values(210, 4.0);
+        let special = [
+            f64::NAN,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            1e30,
+            -1e30,
+            1e-40,
+            -0.0,
+            300.0,
+            -17.0,
+            1e5,
+        ];
+        special.iter().enumerate().for_each(|(index, &value)| v[20 * index + 9] = value);
+        for (call, step) in
+            CALLS.iter().flat_map(|&call| (0..20).map(move |i| (call, step_with_gap(i, 20))))
+        {
+            let alone: Vec<_> =
+                v.iter().map(|&v| run(call, &[v], step, [0, 0], false)[0]).collect();
+            process.in_every_setting(|setting| {
+                for length in (0..36).chain([63, 64, 65]).chain(127..146).chain([190]) {
+                    let part = r.below(20)..;
+                    let (v, expected) = (&v[part.clone()][..length], &alone[part][..length]);
+                    let results = run(
+                        call,
+                        v,
+                        step,
+                        [r.below(17) * r.below(2), r.below(17) * r.below(2)],
+                        r.one_in(3),
+                    );
+                    assert_eq!(bits(&results), bits(expected), "{setting}, {step:?}, {length}");
+                }
+            });
+        }
+    });
 }
 
 #[test]
 fn threads_and_streaming_stores_give_the_same_bits() {
-    let pattern = Random::new(3).values(1009, 15.0);
-    for (call, length) in CALLS.into_iter().zip([2_200_003, 2_200_003, 4_300_001]) {
-        let repeat = |values: Vec<f64>| values.into_iter().cycle().take(length).collect::<Vec<_>>();
-        let (v, expected) =
-            (repeat(pattern.clone()), repeat(run(call, &pattern, USUAL, [0, 0], false)));
-        in_every_setting(|setting| {
-            assert!(run(call, &v, USUAL, [1, 3], false) == expected, "{setting}");
-            assert!(
-                run(call, &v[..900_001], USUAL, [0, 0], true) == expected[..900_001],
-                "{setting}"
-            );
-        });
-    }
+    alone(|process| {
+        let pattern = Random::new(3).values(1009, 15.0);
+        for (call, length) in CALLS.into_iter().zip([2_200_003, 2_200_003, 4_300_001]) {
+            let repeat =
+                |values: Vec<f64>| values.into_iter().cycle().take(length).collect::<Vec<_>>();
+            let (v, expected) =
+                (repeat(pattern.clone()), repeat(run(call, &pattern, USUAL, [0, 0], false)));
+            process.in_every_setting(|setting| {
+                assert!(run(call, &v, USUAL, [1, 3], false) == expected, "{setting}");
+                assert!(
+                    run(call, &v[..900_001], USUAL, [0, 0], true) == expected[..900_001],
+                    "{setting}"
+                );
+            });
+        }
+    });
 }
 
 #[test]

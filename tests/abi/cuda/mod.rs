@@ -5,8 +5,9 @@ mod gpu;
 mod mock;
 
 use crate::support::batch_of;
-use crate::support::c::{BUILD, compile, has_tool, in_repository, is_emulated, program, succeed};
+use crate::support::c::{BUILD, compile, has_tool, in_repository, is_emulated};
 use crate::support::memory::Device;
+use crate::support::process::{pass, program, succeed};
 use lipv::*;
 use std::ffi::c_void;
 use std::path::{Path, PathBuf};
@@ -35,15 +36,9 @@ static MOCK: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// Runs the ignored tests whose names contain `filter`, one at a time, with the driver in `folder`.
 fn tests_with_driver(folder: &Path, filter: &str) -> Command {
-    let mut tests = program(&std::env::current_exe().unwrap());
+    let mut tests = program(std::env::current_exe().unwrap());
     tests.args(["--ignored", "--test-threads=1", filter]).env("LD_LIBRARY_PATH", folder);
     tests
-}
-
-#[track_caller]
-fn pass(tests: &mut Command, count: usize) {
-    let report = succeed(tests);
-    assert!(report.contains(&format!("ok. {count} passed")), "{report}");
 }
 
 /// Assembles each kernel in the folder, and returns its text and the assembler's report.

@@ -1,7 +1,8 @@
 //! Compiles C against the shared library that cargo has built, and runs it.
 
+use super::process::{say_skipped, succeed};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 use std::sync::LazyLock;
 
 pub fn in_repository(path: &str) -> PathBuf {
@@ -44,24 +45,8 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     program
 }
 
-/// A command for a program of the target, which LIPV_TEST_RUNNER emulates if that is set.
-pub fn program(path: &Path) -> Command {
-    let mut command = Command::new("env");
-    command.args(std::env::var_os("LIPV_TEST_RUNNER")).arg(path);
-    command.env_remove("LIPV_NUM_THREADS").env_remove("OMP_NUM_THREADS");
-    command
-}
-
 pub fn is_emulated() -> bool {
     std::env::var_os("LIPV_TEST_RUNNER").is_some()
-}
-
-#[track_caller]
-pub fn succeed(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
-    assert!(status.success(), "{command:?} ended with {status}\n{stdout}\n{stderr}");
-    stdout.into()
 }
 
 /// Whether an optional tool is there. If not, says that its test is skipped, or fails in CI.
@@ -69,12 +54,7 @@ pub fn has_tool(tool: &str) -> bool {
     let found = Command::new(tool).arg("--version").output().is_ok();
     assert!(found || std::env::var_os("LIPV_REQUIRE_TOOLS").is_none(), "{tool} is missing");
     if !found {
-        // Straight to the stream, past the harness's capture.
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("SKIPPED: no {tool}\n").as_bytes(),
-        )
-        .unwrap();
+        say_skipped(&format!("there is no {tool}"));
     }
     found
 }

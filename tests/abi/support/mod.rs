@@ -6,12 +6,12 @@ pub mod case;
 pub mod gpu;
 pub mod memory;
 mod pages;
+pub mod process;
 pub mod random;
 pub mod reference;
 
 use lipv::*;
 use std::ffi::{CStr, CString};
-use std::sync::Mutex;
 
 pub fn last_error() -> String {
     unsafe { CStr::from_ptr(lipv_last_error()) }.to_str().unwrap().into()
@@ -31,30 +31,6 @@ pub fn assert_refused(status: lipv_status, expected: lipv_status, words: &str) {
 /// All NaNs count as one.
 pub fn bits(values: &[f64]) -> Vec<u64> {
     values.iter().map(|value| if value.is_nan() { u64::MAX } else { value.to_bits() }).collect()
-}
-
-static SETTINGS: Mutex<()> = Mutex::new(());
-
-pub fn with_threads(count: i32, work: impl FnOnce()) {
-    let _alone = SETTINGS.lock();
-    ok(lipv_set_num_threads(count));
-    work();
-    ok(lipv_set_num_threads(0));
-}
-
-/// Runs `work` at each SIMD level that the machine has, on 1 thread and on 5.
-pub fn in_every_setting(mut work: impl FnMut(&str)) {
-    let _alone = SETTINGS.lock();
-    for level in [LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2, LIPV_SIMD_AVX512] {
-        if lipv_set_simd_level(level) == LIPV_OK {
-            assert_eq!(lipv_simd_level(), level);
-            for threads in [1, 5] {
-                ok(lipv_set_num_threads(threads));
-                work(&format!("level {level}, {threads} threads"));
-            }
-        }
-    }
-    ok(lipv_set_simd_level(LIPV_SIMD_BEST));
 }
 
 pub fn batch_of(dtype: i32, samples: usize, size: usize) -> lipv_batch {
