@@ -35,7 +35,7 @@ class NumPyMemory:
         if type(value) is ndarray and value.dtype in CODES:
             return value
         if is_tensor(value):
-            from ._tensors import to_numpy
+            from ._storage import to_numpy
 
             value = to_numpy(name, value)
         try:

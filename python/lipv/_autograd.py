@@ -13,7 +13,7 @@ from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain
 from ._early_gradient import EarlyGradient, early_gradient_for
-from ._generator import FixedKey, Key
+from ._key import FixedKey, Key
 from ._options import Options
 from ._run import run
 from ._tensors import TensorMemory

@@ -114,5 +114,5 @@ PRIOR_BPD = Call(
 )
 
 LIKE_MODEL_OUTPUT = {"model_output", "uncond", "grad"}
-MEANS = {"loss", "mse", "vb", "prior_bpd"}
-PER_SAMPLE = {*MEANS, "weights", "mse_weights"}
+AVERAGES = {"loss", "mse", "vb", "prior_bpd"}
+PER_SAMPLE = {*AVERAGES, "weights", "mse_weights"}

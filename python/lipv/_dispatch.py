@@ -16,13 +16,15 @@ from ._arrays import whole_numbers
 from ._autograd import run_with_autograd
 from ._calls import FILL_NORMAL, NORMAL, Call
 from ._chain import Chain
-from ._generator import NO_NOISE, key_of
+from ._generator import key_of
+from ._key import NO_NOISE
 from ._memory import Array
 from ._operators import table
 from ._options import Options
 from ._run import run
 from ._scalars import NAMES, run_scalars
-from ._tensors import CODES, is_wrapper, memory_on, refuse_tangent, refuse_wrapper
+from ._storage import is_wrapper, refuse_tangent, refuse_wrapper
+from ._tensors import CODES, memory_on
 from ._traced import in_forward_mode, is_jit_tracing, is_recorded
 
 _SCALAR_INPUTS = ("v", *NAMES)

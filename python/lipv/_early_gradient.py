@@ -13,11 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._cache import remember
 from ._calls import LOSS, LOSS_GRAD, LOSSES, Call
 from ._chain import Chain
 from ._options import Options
-from ._run import remember, run
-from ._tensors import TensorMemory, is_plain
+from ._run import run
+from ._storage import is_plain
+from ._tensors import TensorMemory
 from ._traced import is_recorded
 
 _WITH_GRAD = {

@@ -10,7 +10,8 @@ from numpy import ndarray
 from ._abi import F32, F64, Error, check, library
 from ._arrays import CODES, NUMPY, TYPES, as_given
 from ._calls import FILL_NORMAL
-from ._generator import FixedKey, is_generator
+from ._generator import is_generator
+from ._key import FixedKey
 from ._memory import Array
 from ._options import integer
 from ._route import pytorch
@@ -24,7 +25,7 @@ _ROUNDED = {TYPES[F64]: library.lipv_learned_variance}
 
 
 def learned_variance(v: Array, beta_t: float, alpha_bar_t: float, alpha_bar_prev: float) -> Array:
-    """The variance in doubles, rounded to 6 decimals with the bits that `round` would give."""
+    """The variance in doubles, rounded to 6 decimal places exactly as `round` would do it."""
     return _from_scalars(v, beta_t, alpha_bar_t, alpha_bar_prev, True, None)
 
 

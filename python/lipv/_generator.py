@@ -1,37 +1,19 @@
-"""Where generated noise gets its key."""
+"""lipv's own generator, and the key that any generator gives a call."""
 
 import os
-from array import array as Words
 from collections.abc import Iterable
-from contextlib import nullcontext
 from sys import modules
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 
 from ._abi import Error
+from ._key import NO_NOISE, FixedKey, Key
 from ._options import integer
 from ._uncompiled import uncompiled
 
-NO_NOISE = Ellipsis
-"""In place of a generator, where None would mean the default one."""
-
 _AT_START = bytes(16)
-
-
-class Key(Words):  # type: ignore[type-arg]
-    """A lipv_generator, as Key("Q", (seed, draws, first_sample))."""
-
-    lock: "RLock | None" = None
-    """A call holds it if the key is shared, so that two threads never get the same draw."""
-
-    def draw(self) -> "FixedKey":
-        """Advances, and returns the state from before."""
-        with self.lock or nullcontext():
-            state = FixedKey(*self)
-            self[1] += 1
-        return state
 
 
 class Generator:
@@ -66,14 +48,6 @@ class Generator:
         return f"<lipv.Generator of seed {seed} from sample {first_sample}, after {draws} draws>"
 
 
-class FixedKey(NamedTuple):
-    """The state of a generator, for noise that is meant to come out the same each time."""
-
-    seed: int
-    draws: int
-    first_sample: int
-
-
 def key_of(generator: object) -> Key:
     """The key for one call. With no generator it is a fresh one."""
     if isinstance(generator, Key):
@@ -87,7 +61,7 @@ def key_of(generator: object) -> Key:
     if isinstance(generator, numpy.random.Generator | numpy.random.RandomState):
         return Key("Q", generator.bytes(8) + _AT_START)
     if is_generator(generator):
-        from ._torch_noise import key_from
+        from ._torch_key import key_from
 
         return key_from(generator)  # type: ignore[arg-type]
     raise Error(

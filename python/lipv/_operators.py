@@ -16,7 +16,7 @@ from ._abi import F64, Error
 from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain, Coefficients, from_recipe
-from ._generator import NO_NOISE
+from ._key import NO_NOISE
 from ._memory import Form
 from ._options import Options
 from ._run import run

@@ -1,6 +1,7 @@
 """Checks the options that are not arrays. ctypes itself would wrap a number that is too large."""
 
 import operator
+from collections.abc import Mapping
 from ctypes import byref, sizeof
 from typing import Any, NamedTuple, TypeAlias
 
@@ -136,7 +137,7 @@ def positive_or_none(name: str, value: Any) -> float | None:
     return result
 
 
-def choice(name: str, value: Any, constants: dict[str, int]) -> str:
+def choice(name: str, value: Any, constants: Mapping[str, object]) -> str:
     """The key of `constants` that `value` spells."""
     if type(value) is str and value in constants:
         return value

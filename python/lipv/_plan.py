@@ -7,7 +7,7 @@ from ctypes import Structure, byref, c_size_t, sizeof
 
 from . import _abi
 from ._abi import F64, check, library
-from ._calls import MEANS, Call
+from ._calls import AVERAGES, Call
 from ._memory import Array, Memory, Shape
 from ._options import Options
 from ._shapes import Forms, forms_of
@@ -76,7 +76,7 @@ def _works_in_any_order(call: Call, options: Options | None, forms: Forms) -> bo
     if len(forms.per_sample.shape) > 1 or (options and options.channels_last):
         return False
     # The library sums in memory order. Below f64 it has spare digits, and the order does not show.
-    return forms.samples.code != F64 or MEANS.isdisjoint(call.outputs)
+    return forms.samples.code != F64 or AVERAGES.isdisjoint(call.outputs)
 
 
 def _struct(options: Options, forms: Forms) -> Structure:

@@ -11,7 +11,7 @@ from numpy import ndarray
 from ._arrays import NUMPY
 from ._calls import Call
 from ._chain import Chain
-from ._generator import NO_NOISE
+from ._key import NO_NOISE
 from ._memory import Array
 from ._options import Options
 from ._run import run

@@ -5,22 +5,22 @@ import struct
 from collections.abc import Hashable, Sequence
 from ctypes import c_void_p
 from sys import modules
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy
 
 from ._abi import LARGEST_PIXEL, Error, check
+from ._cache import remember
 from ._calls import Call
 from ._chain import Chain
-from ._generator import NO_NOISE, Generator, key_of
-from ._memory import Array, Form, Memory, Shape
+from ._generator import Generator, key_of
+from ._key import NO_NOISE
+from ._memory import Array, Memory, Shape
 from ._options import LossOptions, Options
+from ._out import fill, target_for
 from ._plan import Plan
 
-_Plan = TypeVar("_Plan")
-
 _PLANS: dict[Hashable, Plan] = {}
-_MOST_PLANS = 4096
 _pack_timestep = struct.Struct("q").pack
 
 
@@ -79,7 +79,7 @@ def run(
     elif out is arrays[call.samples]:
         arrays.append(memory.writable(out))
     else:
-        arrays.append(output(memory, out, plan.forms.samples))
+        arrays.append(target_for(memory, out, plan.forms.samples))
     words, address, lock = plan.template[:], memory.address, None
     for index, slot in plan.slots:
         words[slot] = address(arrays[index])
@@ -104,29 +104,6 @@ def run(
     for index, make in plan.reorders:
         results[index] = memory.copy(make(), results[index])
     return results
-
-
-def remember(plans: dict[Hashable, _Plan], signature: Hashable, plan: _Plan) -> _Plan:
-    if len(plans) >= _MOST_PLANS:
-        plans.clear()
-    plans[signature] = plan
-    return plan
-
-
-def output(memory: Memory, out: Array, form: Form) -> Array:
-    """What to compute into: `out` itself if its form allows. `fill` then completes it."""
-    target = memory.writable(out)
-    if target.shape != form.shape:
-        raise Error(f"out has shape {tuple(out.shape)}, but the result has shape {form.shape}")
-    return target if memory.fits(target, form) else memory.maker(form)()
-
-
-def fill(memory: Memory, out: Array, result: Array) -> Array:
-    if result is out:
-        memory.mark_written(out)
-    else:
-        memory.copy(out, result)
-    return out
 
 
 def _explain_nan(options: Options | None, x0: Array, mask: Array | None) -> None:

@@ -6,9 +6,10 @@ from sys import modules
 from typing import Any
 
 from ._abi import F32, F64, Error, check, library
+from ._cache import remember
 from ._memory import Array, Form, Memory
 from ._options import number
-from ._run import fill, output, remember
+from ._out import fill, target_for
 
 NAMES = "beta_t", "alpha_bar_t", "alpha_bar_prev"
 
@@ -58,7 +59,7 @@ def run_scalars(
     if out is None:
         result = plan.make() if plan.fits else source
     else:
-        result = memory.writable(out) if out is source else output(memory, out, plan.form)
+        result = memory.writable(out) if out is source else target_for(memory, out, plan.form)
     target = result
     if memory.on_gpu:
         source = target = source.cpu()

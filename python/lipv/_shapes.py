@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ._abi import BF16, F16, F32, F64, Error
-from ._calls import LIKE_MODEL_OUTPUT, MEANS, PER_SAMPLE, Call
+from ._calls import AVERAGES, LIKE_MODEL_OUTPUT, PER_SAMPLE, Call
 from ._memory import Array, Form, Shape
 from ._options import LossOptions, Options
 
@@ -52,7 +52,7 @@ def forms_of(
     if options:
         _check_network(name, shape, model_shape, axes, options)
     batch_shape = shape[:axes] or (1,)
-    if MEANS.intersection(call.outputs) and math.prod(batch_shape) and not math.prod(shape):
+    if AVERAGES.intersection(call.outputs) and math.prod(batch_shape) and not math.prod(shape):
         raise Error(f"samples of shape {shape[axes:]} have no elements to average")
     is_pixels = isinstance(options, LossOptions) and options.data == "pixels"
     if is_pixels and str(arrays[call.samples].dtype).endswith("uint8"):

@@ -4,15 +4,15 @@ from collections.abc import Callable, Hashable, Sequence
 from ctypes import CDLL, c_void_p, cast
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from ._abi import BF16, DEVICE_CUDA, F16, F32, F64, Error, lipv_batch
 from ._arrays import NUMPY
 from ._memory import Array, Form, Times
+from ._storage import is_plain, lacks_storage, refuse_wrapper, with_buffer
 
 TYPES = {F32: torch.float32, F64: torch.float64, F16: torch.float16, BF16: torch.bfloat16}
 CODES = {dtype: code for code, dtype in TYPES.items()}
@@ -32,11 +32,6 @@ def _openmp_team() -> int | None:
 _PARALLEL = _openmp_team()
 
 
-def is_wrapper(tensor: Tensor) -> bool:
-    """Whether a subclass, not the tensor's buffer, says what it holds."""
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-
-
 def has_channels_inmost(tensor: Tensor) -> bool:
     """Whether it is in a channels-last memory format, or is a slice of such a tensor."""
     if tensor.ndim not in (4, 5) or tensor.shape[1] < 2:
@@ -49,62 +44,6 @@ def memory_format(form: Form) -> torch.memory_format:
     if not form.channels_inmost:
         return torch.contiguous_format
     return torch.channels_last if len(form.shape) == 4 else torch.channels_last_3d
-
-
-def refuse_tangent(name: str, tensor: Tensor) -> None:
-    if unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
-        raise Error(f"{name} has a forward-mode gradient, but lipv has only the backward mode")
-
-
-def refuse_wrapper(name: str, tensor: Tensor) -> Error:
-    return Error(
-        f"{name} is a {type(tensor).__name__}, which has no buffer of its own: pass the plain "
-        "tensor that it stands for"
-    )
-
-
-def _lacks_storage(tensor: Tensor) -> bool:
-    """Its address would be NULL, which C reads as an absent input, or an offset from NULL."""
-    return tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel() > 0
-
-
-def is_plain(tensor: object) -> TypeGuard[Tensor]:
-    """Whether it is an ordinary tensor with memory of its own."""
-    try:
-        return type(tensor) is Tensor and not _lacks_storage(tensor)
-    except RuntimeError:
-        return False
-
-
-def _with_buffer(name: str, tensor: Tensor) -> Tensor:
-    if is_wrapper(tensor) and is_wrapper(tensor := tensor.clone()):
-        raise refuse_wrapper(name, tensor)
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        found = "nested" if tensor.is_nested else tensor.layout
-        raise Error(f"{name} must be a dense tensor, but is {found}")
-    if tensor.is_quantized or tensor.is_complex():
-        raise Error(f"{name} must hold real numbers, but its type is {tensor.dtype}")
-    try:
-        if not _lacks_storage(tensor):
-            return tensor
-        # Autograd's zero tensors claim a size. Copying from freed storage would crash.
-        if tensor.untyped_storage().nbytes() and not _lacks_storage(copy := tensor.clone()):
-            return copy
-    except RuntimeError:
-        pass
-    raise Error(
-        f"{name} has no storage: it was freed, is on the meta device, or belongs to a transform "
-        "of torch.func, such as vmap or grad"
-    )
-
-
-def to_numpy(name: str, tensor: Tensor) -> Array:
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise Error(f"{name} requires a gradient, which this call would cut: detach it")
-    tensor = _with_buffer(name, tensor)
-    refuse_tangent(name, tensor)
-    is_foreign = tensor.is_floating_point() and tensor.itemsize < 4
-    return (tensor.float() if is_foreign else tensor).numpy(force=True)
 
 
 class TensorMemory:
@@ -127,7 +66,7 @@ class TensorMemory:
             return torch.from_numpy(array).to(self.device)
         if value.device != self.device:
             raise Error(f"{name} is on {value.device}, but the call's tensors are on {self.device}")
-        return _with_buffer(name, value)
+        return with_buffer(name, value)
 
     def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
         description: list[Hashable] = []
@@ -140,7 +79,7 @@ class TensorMemory:
                 passes = (
                     type(tensor) is Tensor
                     and (dtype := tensor.dtype) in CODES
-                    and (tensor.data_ptr() > _LARGEST_OFFSET or not _lacks_storage(tensor))
+                    and (tensor.data_ptr() > _LARGEST_OFFSET or not lacks_storage(tensor))
                     and (tensor.device == self.device if self.on_gpu else tensor.is_cpu)
                 )
                 shape = tensor.shape if passes else None
@@ -184,7 +123,7 @@ class TensorMemory:
         # Reading a GPU's timesteps here would wait for it.
         if isinstance(t, Tensor) and t.device == self.device and t.dtype in _INTEGERS:
             if not is_plain(t) or t.is_nested:
-                t = _with_buffer("t", t)
+                t = with_buffer("t", t)
             if t.dtype is not torch.int64 or not t.is_contiguous() or t.is_neg():
                 t = t.long().resolve_neg().contiguous()
             return Times(t.shape, c_void_p(t.data_ptr()), t)

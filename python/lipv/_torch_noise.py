@@ -1,49 +1,16 @@
-"""Takes keys for generated noise from PyTorch's generators, and puts keys into traced graphs."""
-
-import threading
+"""Keeps generated noise fresh where PyTorch traces, compiles or captures a call."""
 
 import torch
 from torch import Tensor, is_grad_enabled
 from torch.utils.module_tracker import ModuleTracker
 
 from ._abi import Error
-from ._generator import FixedKey, Generator, Key, key_of
+from ._generator import Generator, key_of
+from ._key import FixedKey, Key
 from ._tensors import TensorMemory
+from ._torch_key import SEEDS, key_from
 
-_SEEDS = 2**62
-_MOVING_AN_OFFSET = threading.Lock()
 _TRACKER = ModuleTracker()
-
-
-class _Seed(threading.local):
-    """Drawing into a tensor that exists, and reading its memory, takes a third of randint's time.
-
-    Each thread has its own, since a fork could leave a lock held for ever.
-    """
-
-    def __init__(self) -> None:
-        self.word = Key("Q", [0])
-        with torch.inference_mode(False):
-            self.tensor = torch.frombuffer(self.word, dtype=torch.int64)
-
-
-_seed = _Seed()
-
-
-def key_from(generator: torch.Generator | None) -> Key:
-    """None is the CPU's global generator."""
-    if generator is None:
-        _seed.tensor.random_()
-    elif generator.device.type == "cpu":
-        _seed.tensor.random_(generator=generator)
-    else:
-        # Drawing a number would wait for the GPU, but the host knows the generator's place.
-        with _MOVING_AN_OFFSET:
-            offset = generator.get_offset()
-            generator.set_offset(offset + 4)
-        # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
-        return Key("Q", (generator.initial_seed(), offset | 2**63, 0))
-    return Key("Q", (_seed.word[0] % _SEEDS, 0, 0))
 
 
 def global_key(memory: TensorMemory) -> Key:
@@ -103,7 +70,7 @@ def traced_key(generator: object, is_recorded: bool) -> Tensor:
     """A key for an operator. `is_recorded` says that the graph will run without this Python."""
     if generator is None or isinstance(generator, torch.Generator):
         chosen = {} if generator is None else {"generator": generator}
-        seed = torch.randint(_SEEDS, (1,), device="cpu", **chosen)  # type: ignore[call-overload]
+        seed = torch.randint(SEEDS, (1,), device="cpu", **chosen)  # type: ignore[call-overload]
         return torch.nn.functional.pad(seed, (0, 2))
     if isinstance(generator, FixedKey):
         return as_tensor(generator)

@@ -15,7 +15,7 @@ from ._abi import Error
 from ._arrays import NUMPY, whole_numbers
 from ._calls import NORMAL, Call
 from ._chain import Chain
-from ._generator import NO_NOISE
+from ._key import NO_NOISE
 from ._operators import call_operator
 from ._options import Options, number
 from ._scalars import NAMES

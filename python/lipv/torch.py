@@ -9,7 +9,7 @@ from ._abi import Error
 from ._arrays import NUMPY
 from ._calls import LOSS, LOSSES, Call
 from ._dispatch import apply
-from ._generator import NO_NOISE
+from ._key import NO_NOISE
 from ._options import LossOptions
 from ._schedule import Schedule
 

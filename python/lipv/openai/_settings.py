@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
-from .. import Error
+from .._options import choice
 
 Meaning = TypeVar("Meaning")
 
@@ -57,7 +57,4 @@ LOSSES = {
 def meaning(argument: str, value: Enum | str, meanings: Mapping[str, Meaning]) -> Meaning:
     """Goes by name, so that the members of a codebase's own enumerations serve too."""
     name = value.name if isinstance(value, Enum) else str(value)
-    key = name.strip().lower().replace("-", "_").replace(" ", "_")
-    if key not in meanings:
-        raise Error(f"{argument} is {name!r}, but must be one of {', '.join(map(repr, meanings))}")
-    return meanings[key]
+    return meanings[choice(argument, name, meanings)]
