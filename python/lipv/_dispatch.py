@@ -16,6 +16,7 @@ from ._arrays import whole_numbers
 from ._autograd import run_with_autograd
 from ._calls import FILL_NORMAL, NORMAL, Call
 from ._chain import Chain
+from ._checkpoint import repeatable
 from ._generator import key_of
 from ._key import NO_NOISE
 from ._memory import Array
@@ -84,7 +85,7 @@ def apply(
         elif generator is None:
             generator = noise.global_key(memory)
         else:
-            noise.check_recomputation(generator)
+            generator = repeatable(generator)
     if needs_grad and chain is not None:
         key = None if generator is NO_NOISE else key_of(generator)
         return run_with_autograd(_apply_in_backward, memory, call, chain, options, t, inputs, key)
@@ -140,8 +141,7 @@ def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Ten
     memory = memory_on(device)
     if memory.on_gpu and noise.is_captured(generator, device):
         return result.copy_(noise.gpu_noise(generator, result))
-    noise.check_recomputation(generator)
-    run(memory, FILL_NORMAL, None, None, 0, inputs, generator)
+    run(memory, FILL_NORMAL, None, None, 0, inputs, repeatable(generator))
     return result
 
 

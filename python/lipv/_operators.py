@@ -16,6 +16,7 @@ from ._abi import F64, Error
 from ._arrays import whole_numbers
 from ._calls import Call
 from ._chain import Chain, Coefficients, from_recipe
+from ._checkpoint import copy_key
 from ._key import NO_NOISE
 from ._memory import Form
 from ._options import Options
@@ -174,3 +175,4 @@ _define(
     lambda t, recipe: t.new_empty((len(Coefficients._fields), *t.shape), dtype=torch.float64),
     *_ON_THE_HOST,
 )
+_define("copy_key", "(Tensor state) -> Tensor", copy_key, torch.empty_like, *_ON_THE_HOST)

@@ -1,30 +1,19 @@
 """Keeps generated noise fresh where PyTorch traces, compiles or captures a call."""
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch.utils.module_tracker import ModuleTracker
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ._abi import Error
+from ._checkpoint import repeatable
 from ._generator import Generator, key_of
 from ._key import FixedKey, Key
 from ._tensors import TensorMemory
 from ._torch_key import SEEDS, key_from
 
-_TRACKER = ModuleTracker()
-
 
 def global_key(memory: TensorMemory) -> Key:
     return key_from(torch.cuda.default_generators[memory.device.index] if memory.on_gpu else None)
-
-
-def check_recomputation(generator: object) -> None:
-    """Checkpointing runs a forward pass again inside the backward one, with gradients on."""
-    if is_grad_enabled() and _TRACKER.is_bw:
-        if not isinstance(generator, FixedKey | torch.Generator):
-            raise Error(
-                "checkpointing would draw other noise from this generator when it recomputes: "
-                "draw with lipv.normal outside the checkpoint, and pass that as noise"
-            )
 
 
 def is_captured(generator: object, device: torch.device) -> bool:
@@ -68,7 +57,7 @@ def as_words(key: Tensor) -> FixedKey:
 
 def traced_key(generator: object, is_recorded: bool) -> Tensor:
     """A key for an operator. `is_recorded` says that the graph will run without this Python."""
-    if generator is None or isinstance(generator, torch.Generator):
+    if generator is None or (isinstance(generator, torch.Generator) and not is_dynamo_compiling()):
         chosen = {} if generator is None else {"generator": generator}
         seed = torch.randint(SEEDS, (1,), device="cpu", **chosen)  # type: ignore[call-overload]
         return torch.nn.functional.pad(seed, (0, 2))
@@ -76,12 +65,12 @@ def traced_key(generator: object, is_recorded: bool) -> Tensor:
         return as_tensor(generator)
     if is_recorded:
         raise refuse_replay("a traced or exported program")
-    if isinstance(generator, Generator) and torch.compiler.is_dynamo_compiling():
+    if isinstance(generator, Generator) and is_dynamo_compiling():
         # A compiled checkpoint would recompute the key from the advanced state. Dynamo leaves one
-        # that assigns an attribute uncompiled, so that `check_recomputation` sees it.
+        # that assigns an attribute uncompiled, so that `repeatable` sees it.
         generator._is_compiled = True
         state = torch.from_numpy(generator._state)
-        key = state.clone()
+        key: Tensor = torch.ops.lipv.copy_key(state)
         state[1:2].add_(1)
         return key
     drawn: Tensor = torch.compiler.disable(_draw)(generator)  # type: ignore[no-untyped-call]
@@ -89,4 +78,4 @@ def traced_key(generator: object, is_recorded: bool) -> Tensor:
 
 
 def _draw(generator: object) -> Tensor:
-    return as_tensor(key_of(generator).draw())
+    return as_tensor(key_of(repeatable(generator)).draw())

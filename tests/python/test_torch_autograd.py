@@ -91,7 +91,12 @@ def test_a_checkpoint_recomputes_the_same_noise_or_is_refused(device, use_reentr
 
     for step in drawn, given:
         assert torch.equal(gradient(step), gradient(step, lambda f, output: f(output)))
-    for generator in lipv.Generator(1), numpy.random.default_rng(1):
+
+    def rewound(output, x):
+        return drawn(output, x, torch.Generator(device).manual_seed(5))
+
+    assert torch.equal(gradient(rewound), gradient(rewound, lambda f, output: f(output)))
+    for generator in lipv.Generator(1), numpy.random.default_rng(1), torch.Generator(device):
         for step in partial(drawn, generator=generator), partial(given, seed=generator):
             with pytest.raises(lipv.Error, match="checkpointing"):
                 gradient(step)

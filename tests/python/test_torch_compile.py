@@ -159,18 +159,27 @@ def test_generated_noise_has_its_gradient_when_compiled(device):
     assert_close(found, expected, rtol=1e-12, atol=1e-12)
 
 
-def test_a_compiled_checkpoint_refuses_a_generator_that_it_cannot_rewind(device):
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.parametrize(
+    "seeded", [lipv.Generator, numpy.random.default_rng, torch.Generator().manual_seed]
+)
+def test_a_compiled_checkpoint_refuses_a_generator_that_it_cannot_rewind(
+    device, seeded, use_reentrant
+):
     output, x, _ = inputs(device)
-    generator = lipv.Generator(1)
+    generator = seeded(4711)
 
     def step(output):
-        return SCHEDULE.step(output, x, T, generator=generator).square()
+        return SCHEDULE.step(output * 2, x, T, generator=generator).square()
 
-    def recomputed(output):
-        return checkpoint(step, output, use_reentrant=False)
+    def recomputed(output, step=step):
+        return checkpoint(step, output, use_reentrant=use_reentrant)
 
+    output.requires_grad_()
     with pytest.raises(lipv.Error, match="checkpointing"):
-        compiled(recomputed, fullgraph=False)(output.requires_grad_()).sum().backward()
+        compiled(recomputed, fullgraph=False)(output).sum().backward()
+    with pytest.raises(lipv.Error, match="checkpointing"):
+        recomputed(output, compiled(step, fullgraph=False)).sum().backward()
 
 
 @pytest.mark.parametrize("seeded", [numpy.random.default_rng, torch.Generator().manual_seed])
