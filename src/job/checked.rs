@@ -1,6 +1,10 @@
 //! A job whose buffers are known to be sound.
 
-use super::{Draw, Extent, HostTimes, Job, Packing, StepLookup, Tensor, Tensors, lipv_parallel};
+use super::batch::{Draw, lipv_parallel};
+use super::description::Job;
+use super::extent::Extent;
+use super::lookup::{HostTimes, StepLookup};
+use super::tensor::{Packing, Tensor, Tensors};
 use crate::error::{Result, refuse, require};
 use crate::math::coefficients::Settings;
 use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input, OUTPUTS};

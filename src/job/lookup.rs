@@ -1,6 +1,6 @@
 //! Which step of a schedule each sample is at.
 
-use super::Extent;
+use super::extent::Extent;
 use crate::error::{Result, require};
 use crate::schedule::{Schedule, Table};
 

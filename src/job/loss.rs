@@ -1,8 +1,10 @@
 //! The loss's options, and its job.
 
+use super::batch::lipv_batch;
 use super::constants::*;
+use super::description::Job;
+use super::lookup::StepLookup;
 use super::options::{Options, finite, unknown};
-use super::{Job, StepLookup, lipv_batch};
 use crate::error::{Result, refuse, require};
 use crate::math::form::{Data, Factor, Input, Objective};
 use crate::math::loss::Loss;

@@ -1,8 +1,9 @@
 //! The network's output, which the step and the loss take alike.
 
 use super::constants::*;
+use super::description::Job;
 use super::options::unknown;
-use super::{Dtype, Job, Packing, Tensor};
+use super::tensor::{Dtype, Packing, Tensor};
 use crate::error::{Result, refuse, require};
 use crate::math::form::{Input, Limit, Prediction, VarianceKind};
 use libc::c_void;

@@ -1,6 +1,6 @@
 //! What the option structs have in common.
 
-use super::Extent;
+use super::extent::Extent;
 use crate::error::status::LIPV_ERROR_ENUM;
 use crate::error::{Refusal, Result, refusal, require};
 

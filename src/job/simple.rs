@@ -1,6 +1,8 @@
 //! The jobs of the calls that have no options.
 
-use super::{Draw, Job, StepLookup, lipv_batch, lipv_generator};
+use super::batch::{Draw, lipv_batch, lipv_generator};
+use super::description::Job;
+use super::lookup::StepLookup;
 use crate::error::Result;
 use crate::math::form::Input;
 use crate::math::variance::Variance;

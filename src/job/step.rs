@@ -1,8 +1,10 @@
 //! The sampling step's options, and its job.
 
+use super::batch::{Draw, lipv_batch, lipv_generator};
 use super::constants::*;
+use super::description::Job;
+use super::lookup::StepLookup;
 use super::options::{Options, finite};
-use super::{Draw, Job, StepLookup, lipv_batch, lipv_generator};
 use crate::error::{Result, require};
 use crate::math::form::{Input, Limit};
 use crate::math::step::Step;

@@ -1,6 +1,6 @@
 //! Threads through pthreads. Rust's own allocate as they start, which aborts if the heap is full.
 
-use super::STACK_BYTES;
+use super::thread::{Release, STACK_BYTES, Thread};
 use libc::{c_void, pthread_attr_t};
 use std::ffi::CStr;
 use std::mem::{transmute, zeroed};
@@ -10,8 +10,8 @@ pub const CUDA_DRIVER: &str = "libcuda.so.1";
 
 /// Starts a thread that calls `T::run(number)`, and takes none of the host's signals. It inherits the
 /// caller's floating-point settings. Returns false if it cannot start.
-pub fn spawn<T: super::Thread>(number: usize) -> bool {
-    extern "C" fn start<T: super::Thread>(number: *mut c_void) -> *mut c_void {
+pub fn spawn<T: Thread>(number: usize) -> bool {
+    extern "C" fn start<T: Thread>(number: *mut c_void) -> *mut c_void {
         T::run(number.addr())
     }
     use libc::*;
@@ -87,8 +87,8 @@ pub struct ThreadKey(libc::pthread_key_t);
 
 impl ThreadKey {
     /// `T::release` is given the pointer of each thread that ends with one.
-    pub fn new<T: super::Release>() -> Option<Self> {
-        unsafe extern "C" fn at_exit<T: super::Release>(value: *mut c_void) {
+    pub fn new<T: Release>() -> Option<Self> {
+        unsafe extern "C" fn at_exit<T: Release>(value: *mut c_void) {
             // SAFETY: pthreads calls this only with a value that was set.
             unsafe { T::release(value) }
         }

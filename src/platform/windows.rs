@@ -1,6 +1,6 @@
 //! Threads through Win32. Rust's own allocate as they start, which aborts if the heap is full.
 
-use super::STACK_BYTES;
+use super::thread::{Release, STACK_BYTES, Thread};
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut, without_provenance};
 use windows_sys::Win32::Foundation::CloseHandle;
@@ -11,9 +11,9 @@ use windows_sys::Win32::System::Threading::*;
 pub const CUDA_DRIVER: &str = "nvcuda.dll";
 
 /// Starts a thread that calls `T::run(number)` and never ends. Returns false if it cannot start.
-pub fn spawn<T: super::Thread>(number: usize) -> bool {
-    unsafe extern "system" fn start<T: super::Thread>(number: *mut c_void) -> u32 {
-        super::with_default_floats(|| T::run(number.addr())) as u32
+pub fn spawn<T: Thread>(number: usize) -> bool {
+    unsafe extern "system" fn start<T: Thread>(number: *mut c_void) -> u32 {
+        super::floats::with_default_floats(|| T::run(number.addr())) as u32
     }
     let (start, flags) = (Some(start::<T> as _), STACK_SIZE_PARAM_IS_A_RESERVATION);
     // SAFETY: the library is never unloaded, and closing the handle leaves the thread running.
@@ -57,8 +57,8 @@ pub struct ThreadKey(u32);
 
 impl ThreadKey {
     /// `T::release` is given the pointer of each thread that ends with one.
-    pub fn new<T: super::Release>() -> Option<Self> {
-        unsafe extern "system" fn at_exit<T: super::Release>(value: *const c_void) {
+    pub fn new<T: Release>() -> Option<Self> {
+        unsafe extern "system" fn at_exit<T: Release>(value: *const c_void) {
             // SAFETY: Windows calls this only with a value that was set.
             unsafe { T::release(value) }
         }
