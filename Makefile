@@ -1,4 +1,5 @@
 # make run       build, then print some variances (ARGS="beta_t alpha_bar_t alpha_bar_prev v...")
+# make cifar10   run a real model from C, and draw its samples
 # make test      the Rust, C, CUDA, Fortran and NumPy tests that this machine has the tools for
 # make test-all  those, then PyTorch, diffusers, the packages and the other platforms
 # make install   (PREFIX, DESTDIR, LIBDIR)
@@ -27,7 +28,7 @@ LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,"$(CURDIR)/build"
 CMAKE_FLAGS := -DLIPV_CARGO_BUILD="$(CARGO) build" -DLIPV_TARGET_DIR="$(TARGET_DIR)"
 
 .PHONY: library run header install lint bench bench-c bench-python gpu-binaries pictures clean
-.PHONY: test test-all test-python test-oldest-torch
+.PHONY: test test-all test-debug test-python test-oldest-torch
 
 library: build/$(SHARED)
 
@@ -67,12 +68,16 @@ python/lipv/$(SHARED): $(RELEASE)/$(SHARED)
 	install -m 755 $< $@
 
 PTXAS_DIR := $$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)
-QUICK := cpython fortran frames_and_masks generator install numpy signatures
+QUICK := cpython fortran frames_and_masks generator imports install numpy signatures
 QUICK_TESTS := $(QUICK:%=tests/python/test_%.py)
 
 test: build/$(SHARED) python/lipv/$(SHARED) $(VENV)/.test
 	PATH="$$PATH:$(PTXAS_DIR)" $(CARGO) test --release --locked --workspace
 	$(VENV)/bin/pytest $(QUICK_TESTS)
+
+# The dev profile checks assertions, overflows and the preconditions of unsafe functions.
+test-debug: $(VENV)/.test
+	PATH="$$PATH:$(PTXAS_DIR)" $(CARGO) test --locked --test abi
 
 test-python: python/lipv/$(SHARED) $(VENV)/.all
 	$(VENV)/bin/pytest $(QUICK_TESTS:%=--ignore=%) --ignore=tests/python/test_dist.py
@@ -82,11 +87,12 @@ test-oldest-torch: python/lipv/$(SHARED)
 	$(MAKE) VENV=build/oldest-venv build/oldest-venv/.oldest-torch
 	build/oldest-venv/bin/pytest tests/python/test_torch*.py
 
+include examples/cifar10/cifar10.mk
 include packaging/cross.mk
 
 # Most of the time goes on compiling the kernels, which uses one core, so two halves run side by side.
 test-all: test $(VENV)/.all $(VENV)/.dist $(CROSS)/bin/cargo
-	$(MAKE) test-windows test-dist & other=$$!; \
+	$(MAKE) test-windows test-dist test-debug & other=$$!; \
 		$(MAKE) test-python test-oldest-torch test-arm; status=$$?; wait $$other && exit $$status
 
 lint: $(VENV)/.all
