@@ -1,13 +1,13 @@
 """Refuses noise that would change when a checkpoint recomputes it, and so spoil the gradient.
 
-A checkpoint runs a forward pass again inside the backward one, with gradients on. It rewinds
-PyTorch's global generators first, but no others.
+A checkpoint runs a forward pass again inside the backward one. It rewinds PyTorch's
+global generators first, but no others.
 """
 
 from collections import deque
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 from torch.utils.module_tracker import ModuleTracker
 
 from ._abi import Error
@@ -22,14 +22,14 @@ _DRAWN: deque[int] = deque(maxlen=2**16)
 
 def _refusal() -> Error:
     return Error(
-        "checkpointing would draw other noise from this generator when it recomputes: "
-        "draw with lipv.normal outside the checkpoint, and pass that as noise"
+        "this generator is drawn from in a backward pass, where checkpointing would get other "
+        "noise than the forward pass had: draw with lipv.normal beforehand, and pass that as noise"
     )
 
 
 def repeatable(generator: object) -> object:
     """What a call should draw from, in place of a generator that the caller gave."""
-    is_recomputing = is_grad_enabled() and _TRACKER.is_bw
+    is_recomputing = _TRACKER.is_bw
     if not isinstance(generator, torch.Generator):
         if is_recomputing and not isinstance(generator, FixedKey):
             raise _refusal()
@@ -45,7 +45,7 @@ def repeatable(generator: object) -> object:
 
 
 def copy_key(state: Tensor) -> Tensor:
-    """Reads a lipv.Generator from compiled code, where gradients are always off."""
+    """Reads a lipv.Generator for compiled code, which runs without `repeatable`."""
     if _TRACKER.is_bw:
         raise _refusal()
     return state.clone()

@@ -83,7 +83,7 @@ class Schedule:
 
     @uncompiled
     def with_zero_terminal_snr(self: Self) -> Self:
-        """The same timesteps, rescaled so that the last training step has no signal."""
+        """The same timesteps, rescaled so that the highest training step has no signal."""
         return self._of(self._chain.with_zero_terminal_snr())
 
     @uncompiled
@@ -243,7 +243,7 @@ class Schedule:
         `data` is "pixels" for 8-bit values scaled to [-1, 1], "continuous" for latents, or
         "unchecked_pixels" for the pixels' bins on any values. `vb` is in bits per dimension, and
         `vb_weight` defaults to len(self) / 1000. `mask` broadcasts to x0 and weights each
-        sample's means. Where it is 0 nothing counts, not even a NaN.
+        sample's averages. Where it is 0 nothing counts, not even a NaN.
         """
         options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
         inputs = model_output, x0, noise, mask

@@ -197,6 +197,22 @@ def test_a_subclass_that_wraps_the_model_is_obeyed(x):
         )
 
 
+def test_the_bound_of_a_subclass_that_calls_the_model_twice_is_refused(x):
+    class Guided(openai.GaussianDiffusion):
+        def p_mean_variance(self, model, *arguments, **options):
+            def guided(x, t):
+                return 2 * model(x, t) - model(0 * x, t)
+
+            return super().p_mean_variance(guided, *arguments, **options)
+
+    with pytest.raises(lipv.Error, match="2 times"):
+        Guided(**settings(betas=[0.1, 0.2, 0.3])).calc_bpd_loop(model, x)
+
+
+def test_a_list_is_always_counts():
+    assert openai.space_timesteps(30, [0, 1, 2]) == {10, 20, 29}
+
+
 def test_where_the_originals_fail(x, t):
     one_step = create_diffusion("1")
     step = one_step.p_sample(model, x, 0)

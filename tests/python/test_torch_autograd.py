@@ -92,14 +92,31 @@ def test_a_checkpoint_recomputes_the_same_noise_or_is_refused(device, use_reentr
     for step in drawn, given:
         assert torch.equal(gradient(step), gradient(step, lambda f, output: f(output)))
 
+    def unrecorded(output, x, generator=None):
+        with torch.no_grad():
+            x = drawn(output, x, generator)
+        return output[:, : x.shape[1]] * x
+
     def rewound(output, x):
         return drawn(output, x, torch.Generator(device).manual_seed(5))
 
     assert torch.equal(gradient(rewound), gradient(rewound, lambda f, output: f(output)))
     for generator in lipv.Generator(1), numpy.random.default_rng(1), torch.Generator(device):
-        for step in partial(drawn, generator=generator), partial(given, seed=generator):
+        for step in (
+            partial(drawn, generator=generator),
+            partial(unrecorded, generator=generator),
+            partial(given, seed=generator),
+        ):
             with pytest.raises(lipv.Error, match="checkpointing"):
                 gradient(step)
+
+
+@pytest.mark.parametrize("noise", [None, float("nan")])
+def test_a_step_that_adds_no_noise_gives_v_no_gradient(device, noise):
+    output = torch.tensor([[0.0, 3000.0]], device=device, requires_grad=True)
+    x = torch.zeros(1, 1, device=device)
+    SCHEDULE.step(output, x, 0, noise=None if noise is None else x + noise).sum().backward()
+    assert output.grad[0, 0].isfinite() and output.grad[0, 1] == 0
 
 
 def test_recording_a_gradient_changes_no_value_and_no_draw(device):

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from functools import partial
 
 import lipv
 import lipv.torch
@@ -170,7 +169,7 @@ def test_a_compiled_checkpoint_refuses_a_generator_that_it_cannot_rewind(
     generator = seeded(4711)
 
     def step(output):
-        return SCHEDULE.step(output * 2, x, T, generator=generator).square()
+        return SCHEDULE.step(output, x, T, generator=generator).square()
 
     def recomputed(output, step=step):
         return checkpoint(step, output, use_reentrant=use_reentrant)
@@ -178,7 +177,9 @@ def test_a_compiled_checkpoint_refuses_a_generator_that_it_cannot_rewind(
     output.requires_grad_()
     with pytest.raises(lipv.Error, match="checkpointing"):
         compiled(recomputed, fullgraph=False)(output).sum().backward()
-    with pytest.raises(lipv.Error, match="checkpointing"):
+    with warnings.catch_warnings(), pytest.raises(lipv.Error, match="checkpointing"):
+        # PyTorch itself reads .grad when it resumes after a graph break.
+        warnings.filterwarnings("ignore", "The .grad attribute")
         recomputed(output, compiled(step, fullgraph=False)).sum().backward()
 
 
@@ -238,7 +239,10 @@ class Sampler(torch.nn.Module):
         lambda module, example: make_fx(module)(*example),
         lambda module, example: torch.export.export(module, example, strict=False).module(),
         lambda module, example: torch.export.export(module, example, strict=True).module(),
-        *([partial(torch.jit.trace, check_trace=False)] if hasattr(torch.jit, "trace") else []),
+        pytest.param(
+            lambda module, example: torch.jit.trace(module, example, check_trace=False),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no torch.jit.trace"),
+        ),
     ],
 )
 def test_a_traced_program_reads_its_inputs_and_draws_afresh(device, trace):

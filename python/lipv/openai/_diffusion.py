@@ -118,6 +118,11 @@ class GaussianDiffusion(Sampling):
                 step = self.p_mean_variance(
                     recorded, x_t, t, clip_denoised, model_kwargs=model_kwargs
                 )
+                if len(results) != 1:
+                    raise Error(
+                        f"p_mean_variance called the model {len(results)} times, but the bound is "
+                        "that of one output: combine the calls in a model, and pass that"
+                    )
                 output = self._read(results.pop(), x_t, t, clip_denoised)
                 x0_error = (step["pred_xstart"] - x0).square().flatten(1).mean(1)
                 columns.append((self._losses(output, x0, noise, t, "vlb").vb, x0_error))

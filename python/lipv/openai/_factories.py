@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy
 
 from .. import Schedule
+from .._options import integer
 from ._diffusion import SpacedDiffusion
 from ._forward import Table
 from ._settings import LossType, ModelMeanType, ModelVarType, meaning
@@ -21,6 +22,9 @@ def get_named_beta_schedule(schedule_name: str, num_diffusion_timesteps: int) ->
 
 def space_timesteps(num_timesteps: int, section_counts: Respacing) -> set[int]:
     """The training timesteps that "250", "10,15,20", [10, 15, 20] or "ddim25" keeps."""
+    if isinstance(section_counts, list | tuple):
+        # Here a list is always counts, even one that `respace` would take for timesteps.
+        section_counts = ",".join(str(integer("a count", count)) for count in section_counts)
     # Spacing does not depend on the betas, and the cosine ones exist for every length.
     return set(Schedule.cosine(num_timesteps).respace(section_counts).timesteps.tolist())
 
