@@ -42,13 +42,13 @@ dist-%: $(CROSS)/bin/cargo $(VENV)/.dist
 test-dist: dist python/lipv/$(SHARED) $(VENV)/.test
 	$(VENV)/bin/pytest tests/python/test_dist.py
 
-# The fork tests are left out, because qemu itself aborts when a forked child starts a thread. So is
-# the cap on address space, which qemu ignores.
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
 test-arm: export QEMU_CPU ?= neoverse-n1
 test-arm: $(CROSS)/bin/cargo $(VENV)/.test
+	@echo 'SKIPPED host::fork*: qemu aborts when a forked child starts a thread'
+	@echo 'SKIPPED host::address_space: qemu ignores the limit'
 	PATH="$$PATH:$(PTXAS_DIR)"; $(WITH_CROSS) LIPV_TEST_RUNNER=qemu-aarch64 cargo test --release --locked --target-dir "$(TARGET_DIR)/arm" \
 		--target aarch64-unknown-linux-gnu -- --skip host::fork --skip host::address_space
 

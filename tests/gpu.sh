@@ -13,6 +13,11 @@ with_nvcc() {
     nvcc -O2 -Iinclude "$1" -o "$program" -Lbuild -llipv && "$program"
 }
 
+# A filter that matched no test would pass too.
+some_pass() {
+    "$@" | tee build/gpu-report.txt && grep -q 'test result: ok. [1-9]' build/gpu-report.txt
+}
+
 # TF32 would round the test networks' convolutions to 10 bits.
 with_pytest() {
     NVIDIA_TF32_OVERRIDE=0 LIPV_TEST_DEVICE=cuda python3 -m pytest -q --tb=short "$@"
@@ -20,9 +25,9 @@ with_pytest() {
 
 run_part() {
     case $1 in
-        abi) build/abi-tests --ignored cuda::gpu ;;
+        abi) some_pass build/abi-tests --ignored cuda::gpu ;;
         memcheck | racecheck | synccheck)
-            LIPV_CUDA_CASES=60 compute-sanitizer --tool "$1" --error-exitcode 1 \
+            LIPV_CUDA_CASES=60 some_pass compute-sanitizer --tool "$1" --error-exitcode 1 \
                 build/abi-tests --quiet --ignored cuda::gpu::results cuda::gpu::an_unusable
             ;;
         example) with_nvcc examples/cuda.c ;;

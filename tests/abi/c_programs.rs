@@ -97,7 +97,7 @@ fn full_precision_holds_its_ulp_bound() {
 #[test]
 #[ignore = "needs 9 GB of memory"]
 fn more_than_2_to_the_31_elements() {
-    assert_eq!(succeed(&mut program(&compile("tests/c/huge.c", "huge", &["-ldl"]))), "ok\n");
+    assert_eq!(succeed(&mut program(compile("tests/c/huge.c", "huge", &["-ldl"]))), "ok\n");
 }
 
 mod host {
@@ -111,6 +111,9 @@ mod host {
             #[test]
             fn $name() {
                 let output = program(&*HOST).arg(stringify!($name)).output().unwrap();
+                if output.status.code() == Some(77) {
+                    return say_skipped("this processor cannot be put in that state");
+                }
                 assert!(output.status.success() && output.stdout.is_empty() && output.stderr.is_empty(), "{output:?}");
             }
         )*};
@@ -123,8 +126,6 @@ mod host {
     #[test]
     fn huge_thread_locals() {
         let flags = ["-DHUGE_THREAD_LOCALS", "-ldl", "-rdynamic"];
-        succeed(
-            program(&compile("tests/c/host.c", "host-with-locals", &flags)).arg("thread_count"),
-        );
+        succeed(program(compile("tests/c/host.c", "host-with-locals", &flags)).arg("thread_count"));
     }
 }

@@ -17,6 +17,23 @@ pub fn storage_error(dtype: i32, value: f64) -> f64 {
     }
 }
 
+/// A mask's sum is a factor of the gradients. In doubles, adding it up in another order shows.
+pub fn allow_for_the_order_of_a_masks_sum(case: &Case, results: &mut Tensors, expected: &Tensors) {
+    if case.dtype == LIPV_F64 && case.call == Call::Loss && case.inputs.contains_key("mask") {
+        for (name, values) in results {
+            let largest = expected[name]
+                .iter()
+                .filter(|value| value.is_finite())
+                .fold(0.0, |largest, value| value.abs().max(largest));
+            for (value, &expected) in values.iter_mut().zip(&expected[name]) {
+                let terms =
+                    if ["grad", "grad_v"].contains(name) { expected.abs() } else { largest };
+                *value = if (*value - expected).abs() <= 1e-13 * terms { expected } else { *value };
+            }
+        }
+    }
+}
+
 /// The bounds that docs/accuracy.md states.
 #[track_caller]
 pub fn assert_near_reference(case: &Case) {
@@ -62,7 +79,7 @@ fn results_agree_with_the_scalar_reference() {
 }
 
 #[test]
-fn every_type_holds_its_bound_at_the_last_cosine_step() {
+fn every_type_holds_its_bound_at_the_highest_cosine_step() {
     for case in (3000..3300).map(|seed| random_case(seed, usize::MAX)) {
         let schedule = Schedule::cosine(4000).into();
         // That schedule has no fit.
@@ -110,10 +127,10 @@ fn bits_do_not_depend_on_layout_alignment_or_aliasing() {
             Case { layout: Layout::Separate, in_place: false, placement: seed, ..case.clone() };
         let (mut results, mut expected) = (case.run(&Host), plain.run(&Host));
         if matches!(case.layout, Layout::LastInMemory(_)) && case.dtype == LIPV_F64 {
-            // These doubles are added in another order, so only the reference can hold them.
-            let is_summed = |name: &str| is_per_sample(name) || case.inputs.contains_key("mask");
-            results.retain(|name, _| !is_summed(name));
-            expected.retain(|name, _| !is_summed(name));
+            // These averages are added in another order, so only the reference can hold them.
+            results.retain(|name, _| !is_per_sample(name));
+            expected.retain(|name, _| !is_per_sample(name));
+            allow_for_the_order_of_a_masks_sum(&case, &mut results, &expected);
         }
         assert_same_bits(&results, &expected, &case);
     }

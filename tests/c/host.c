@@ -37,11 +37,13 @@ int posix_memalign(void **out, size_t alignment, size_t bytes) {
     return count(bytes) && (*out = __libc_memalign(alignment, bytes)) ? 0 : ENOMEM;
 }
 
-static atomic_int threads_started;
+static atomic_int threads_started, threads_failed;
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
     threads_started++;
     __typeof__(&pthread_create) real = dlsym(RTLD_NEXT, "pthread_create");
-    return refuse_threads ? EAGAIN : real(thread, attributes, run, argument);
+    int error = refuse_threads ? EAGAIN : real(thread, attributes, run, argument);
+    threads_failed += error != 0;
+    return error;
 }
 
 static void *check_all(void *unused) {
@@ -207,7 +209,7 @@ int main(int argc, char **argv) {
         rlim_t cap = pages * getpagesize() + (4 << 20);
         REQUIRE(!setrlimit(RLIMIT_AS, &(struct rlimit){cap, cap}));
         for (int i = 0; i < 3; i++) REQUIRE(!LIPV(variance_f64)(v, 1 << 23, 0.2, 0.72, 0.9, v));
-        REQUIRE(v[0] > 0.1 && v[0] == v[1 << 22] && v[0] == v[(1 << 23) - 1]);
+        REQUIRE(threads_failed > 0 && v[0] > 0.1 && v[0] == v[1 << 22] && v[0] == v[(1 << 23) - 1]);
     }
     WHEN("signals") {
         sigset_t set;
@@ -273,7 +275,7 @@ int main(int argc, char **argv) {
     }
     WHEN("traps") {
         // Most Arm processors have no traps, and refuse this.
-        feenableexcept(FE_ALL_EXCEPT);
+        if (feenableexcept(FE_ALL_EXCEPT) < 0) return 77;
         check_under_settings();
     }
     WHEN("flush_to_zero") {

@@ -1,7 +1,7 @@
 //! What holds on a GPU. tests/gpu.sh runs these on a real one, and `make test` on the mock driver.
 
 use super::fill;
-use crate::properties::assert_same_bits;
+use crate::properties::{allow_for_the_order_of_a_masks_sum, assert_same_bits};
 use crate::support::case::{Call, Case, is_per_sample};
 use crate::support::gpu::{Gpu, cu};
 use crate::support::memory::{Buffer, Device, Host};
@@ -41,18 +41,7 @@ pub fn assert_like_the_cpu(case: &Case, gpu: &Gpu) {
             assert!((value - expected).abs() <= bound, "{name}: {value} is not {expected}: {case}");
         }
     }
-    if case.dtype == LIPV_F64 && case.call == Call::Loss && case.inputs.contains_key("mask") {
-        // The mask's sum is a factor of the gradients, and is added up in another order.
-        for (name, values) in &mut results {
-            let largest =
-                expected[name].iter().fold(0.0, |largest, value| value.abs().max(largest));
-            for (value, &expected) in values.iter_mut().zip(&expected[name]) {
-                let terms =
-                    if ["grad", "grad_v"].contains(name) { expected.abs() } else { largest };
-                *value = if (*value - expected).abs() <= 1e-13 * terms { expected } else { *value };
-            }
-        }
-    }
+    allow_for_the_order_of_a_masks_sum(case, &mut results, &expected);
     assert_same_bits(&results, &expected, case);
 }
 

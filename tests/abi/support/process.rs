@@ -4,7 +4,7 @@ use super::ok;
 use lipv::*;
 use std::ffi::OsStr;
 use std::io::Write;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 /// A command for a program of the target, which LIPV_TEST_RUNNER emulates if that is set.
 pub fn program(path: impl AsRef<OsStr>) -> Command {
@@ -25,7 +25,7 @@ pub fn succeed(command: &mut Command) -> String {
 /// Runs some of this program's tests. A filter that matched none would pass too, hence the count.
 #[track_caller]
 pub fn pass(tests: &mut Command, count: usize) {
-    let report = succeed(tests);
+    let report = succeed(tests.stderr(Stdio::inherit()));
     assert!(report.contains(&format!("ok. {count} passed")), "{report}");
 }
 
