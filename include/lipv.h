@@ -24,7 +24,7 @@
  *   even when memory runs out.
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
- *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
+ *   A call with no elements succeeds and touches no buffer, so they may all be NULL. An output
  *   may be the very same buffer as an input of its size and type. An output that overlaps a buffer
  *   in any other way is refused.
  *
@@ -452,8 +452,8 @@ lipv_status lipv_learned_variance(const double *v,
                                   double *out);
 
 // The same as lipv_learned_variance, but not rounded. It is within 4 + 2 |v| gap units in the last
-// place of the exact value. Use this for sampling: a variance can be as small as 5e-5, of which 6
-// decimals keep only two digits.
+// place of the exact value. Use this for sampling: a variance can be 5e-6 or less, of which 6
+// decimals keep one digit at most.
 lipv_status lipv_variance_f64(const double *v,
                               size_t n,
                               double beta_t,

@@ -115,9 +115,5 @@ pub extern "C" fn lipv_set_simd_level(level: i32) -> lipv_status {
 /// Returns the SIMD level in use: LIPV_SIMD_BASELINE, LIPV_SIMD_AVX2 or LIPV_SIMD_AVX512.
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_simd_level() -> i32 {
-    match level::current() {
-        Tier::Baseline => LIPV_SIMD_BASELINE,
-        Tier::Avx2 => LIPV_SIMD_AVX2,
-        Tier::Avx512 => LIPV_SIMD_AVX512,
-    }
+    level::current() as i32
 }

@@ -24,7 +24,7 @@
  *   even when memory runs out.
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
- *   A call with no elements succeeds and touches nothing, so its buffers may be NULL. An output
+ *   A call with no elements succeeds and touches no buffer, so they may all be NULL. An output
  *   may be the very same buffer as an input of its size and type. An output that overlaps a buffer
  *   in any other way is refused.
  *

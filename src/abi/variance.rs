@@ -35,8 +35,8 @@ pub unsafe extern "C" fn lipv_learned_variance(
 }
 
 /// The same as lipv_learned_variance, but not rounded. It is within 4 + 2 |v| gap units in the last
-/// place of the exact value. Use this for sampling: a variance can be as small as 5e-5, of which 6
-/// decimals keep only two digits.
+/// place of the exact value. Use this for sampling: a variance can be 5e-6 or less, of which 6
+/// decimals keep one digit at most.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_variance_f64(
     v: *const c_double,
@@ -99,8 +99,9 @@ fn check(step: &Scalars) -> Result {
     };
     inside("beta_t", beta_t, "(0, 1]", 0.0 < *beta_t && *beta_t <= 1.0)?;
     inside("alpha_bar_t", alpha_bar_t, "[0, 1)", (0.0..1.0).contains(alpha_bar_t))?;
+    // A value of 1 has a status of its own, below.
     let in_range = 0.0 < *alpha_bar_prev && *alpha_bar_prev <= 1.0;
-    inside("alpha_bar_prev", alpha_bar_prev, "(0, 1]", in_range)?;
+    inside("alpha_bar_prev", alpha_bar_prev, "(0, 1)", in_range)?;
     require!(
         alpha_bar_prev >= alpha_bar_t,
         LIPV_ERROR_SWAPPED,

@@ -79,7 +79,8 @@ impl<F: Float> Arrays<F> {
             // SAFETY: these are all the elements.
             return unsafe { self.map_one(simd, &function, 0, self.count) };
         }
-        // The first few align the stores, which streaming needs and the others gain by.
+        // The first few align the stores, which streaming needs and the others gain by. That
+        // costs an extra partial vector, which is negligible only beside 16 or so whole ones.
         let long = self.count >= 16 * F::LANES;
         let (mut done, mut with_care) =
             (0, if long { self.out.align_offset(VECTOR) } else { self.count });
@@ -96,7 +97,8 @@ impl<F: Float> Arrays<F> {
                     self.map_quickly::<S, 1>(simd, &function, end)
                 }
             };
-            // Where most vectors need care, trying the quick way only wastes time.
+            // Where most vectors need care, trying the quick way only wastes time. So a try that
+            // failed at once is followed by a long careful run, and any other by a short one.
             with_care = if done == end { 16 * F::LANES } else { 2 * F::LANES };
         }
         if self.streaming {

@@ -3,6 +3,7 @@
 use fearless_simd::Level;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+/// Its numbers are those of LIPV_SIMD_*.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Tier {
     /// SSE2 on x86-64, and NEON on 64-bit Arm.

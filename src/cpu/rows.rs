@@ -149,7 +149,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         // SAFETY: the row is in the block.
         unsafe {
             for (factor, value) in factors.iter_mut().enumerate() {
-                if K::CAN_AVERAGE && form.factors.contains(factor) {
+                if K::READS_FACTORS && form.factors.contains(factor) {
                     *value = self.factor(factor, row);
                 }
             }
@@ -195,7 +195,8 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
             let sample = unsafe { self.sample(operands.form, row) };
             let mut totals = [f64x8::splat(simd, 0.0); AVERAGES];
             let mut done = 0;
-            macro_rules! advance {
+            // A closure cannot take the number of vectors as a constant.
+            macro_rules! apply_to_next {
                 ($vectors:literal, $count:expr) => {{
                     let range = done..done + $count;
                     // SAFETY: these elements are in the block.
@@ -209,22 +210,24 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                             terms[average].zeroed_from($count).add_to(&mut totals[average]);
                         }
                     }
-                    done += $count;
                 }};
             }
             // The usual form leaves registers enough for two at a time at every level.
             if const { is_wide::<S>() || USUAL } {
                 while done + 2 * F::LANES <= length {
-                    advance!(2, 2 * F::LANES);
+                    apply_to_next!(2, 2 * F::LANES);
+                    done += 2 * F::LANES;
                 }
             } else if const { !emulates_fma::<S>() } {
                 while done + F::LANES <= length {
-                    advance!(1, F::LANES);
+                    apply_to_next!(1, F::LANES);
+                    done += F::LANES;
                 }
             }
             while done < length {
                 let count = F::LANES.min(length - done);
-                advance!(1, count);
+                apply_to_next!(1, count);
+                done += count;
             }
             for (average, total) in totals.into_iter().enumerate() {
                 if wants(average) {

@@ -92,6 +92,7 @@ impl<F: Float> Function<F> for Curve<f64> {
     #[inline(always)]
     fn largest_quick_v(&self) -> f64 {
         let powers_of_two = if size_of::<F>() == 8 { 1000.0 } else { 120.0 } - self.exponent.abs();
+        // The 1e-20 keeps the limit finite as a float where the gap is 0.
         powers_of_two.max(0.0) * LN_2 / (self.half_gap.abs() + 1e-20)
     }
     #[inline(always)]
@@ -114,7 +115,8 @@ fn rounded_part<S: Simd>(simd: S, arrays: Arrays<f64>, step: &Scalars) {
         half_gap,
         arrays.map(simd, Rounded { estimate: NarrowGap::new(middle, half_gap, degree), exact }),
         // The estimate cannot settle the millionths of a large variance. If the first few elements
-        // have one then many will, and it is quicker to start from the definition.
+        // have one then many will, and it is quicker to start from the definition. Looking at 32
+        // takes a few nanoseconds, and only speed depends on the guess.
         match middle * (half_gap * arrays.largest_of_the_first(32)).exp() > LARGEST_ESTIMATED {
             false => arrays.map(simd, Rounded { estimate: WideGap::new(middle, half_gap), exact }),
             true => arrays.map(simd, Rounded { estimate: Definition::new(step), exact }),

@@ -94,8 +94,8 @@ impl<'p, const BITS: usize> Sample<'p, BITS> {
     }
 }
 
-/// Sets %t, and points %address at its step in the table. An unusable t gets the lowest step, and
-/// if it came from the device a false result.
+/// Sets %t, and points %address at its step in the table. An unusable t gets the lowest step.
+/// For a t on the device, this returns whether it is usable.
 fn find_step<'p>(ptx: &'p Ptx, variant: &Variant, step_bytes: usize) -> Option<Registers<'p>> {
     if variant.times == TimeSource::Host {
         emit!(

@@ -51,7 +51,7 @@ pub enum Pass {
     Pick,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Sharing {
     #[default]
     Nothing,

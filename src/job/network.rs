@@ -51,7 +51,8 @@ impl Job<'_> {
             LIPV_CHANNELS_FIRST => require!(
                 channels == 0,
                 LIPV_ERROR_CONFLICT,
-                "channels is {}, but only LIPV_CHANNELS_LAST and its kin use it",
+                "channels is {}, but only the layouts LIPV_CHANNELS_LAST and \
+                 LIPV_CHANNELS_LAST_IN_MEMORY use it",
                 { channels }
             ),
             LIPV_CHANNELS_LAST | LIPV_CHANNELS_LAST_IN_MEMORY if self.is_empty() => {}

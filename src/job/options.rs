@@ -67,10 +67,10 @@ pub(super) fn finite(name: &str, value: f64, least: f64) -> Result<f64> {
     require!(
         value.abs() <= f32::MAX.into() && value >= least,
         LIPV_ERROR_RANGE,
-        "{} is {:?}, but must be finite{}",
+        "{} is {:?}, but must be finite as a float{}",
         { name },
         { value },
-        if least == 0.0 { " and not negative" } else { "" }
+        if least == 0.0 { ", and not negative" } else { "" }
     );
     Ok(value)
 }

@@ -36,6 +36,7 @@ pub fn scaled_exp_in_range<R: Real>(x: R, mantissa: R, exponent: R) -> R {
 #[inline(always)]
 pub fn scaled_exp<R: Real>(x: R, mantissa: R, exponent: R) -> R {
     let [usual, k, reduced] = reduce(x, mantissa, exponent);
+    // `reduced` is within two powers of two of 1, and rounding k adds one. So 4 is a safe margin.
     let stays_normal = (-exponent.abs() + (R::EXPONENT_BIAS - 4.0)) * LN_2;
     R::patch(
         x.abs().le(stays_normal),
@@ -45,6 +46,7 @@ pub fn scaled_exp<R: Real>(x: R, mantissa: R, exponent: R) -> R {
             unlikely();
             // Past 2000 the reduction is meaningless, and the result is 0 or infinite anyway.
             let reduced = R::select(x.constant(2000.0).lt(x.abs()), mantissa, reduced);
+            // With the same margin, each half of the power is a normal number.
             let power = (k + exponent).within(x.constant(2.0 * R::EXPONENT_BIAS - 4.0));
             let half = power * 0.5 + R::ROUNDER - R::ROUNDER;
             [reduced * two_to(half) * two_to(power - half)]

@@ -115,9 +115,9 @@ pub enum VarianceKind {
 }
 
 impl VarianceKind {
-    /// `inputs`, which end in v, less that if the variance is fixed.
+    /// The last of `inputs` must be v.
     #[inline(always)]
-    pub fn with_v(self, inputs: &[Input]) -> &[Input] {
+    pub fn without_v_if_fixed(self, inputs: &[Input]) -> &[Input] {
         &inputs[..inputs.len() - usize::from(self != Self::LearnedRange)]
     }
 }

@@ -12,6 +12,8 @@ pub trait Formula {
     const PICOSECONDS: usize;
     /// Whether `apply` calls [`Elements::average`].
     const CAN_AVERAGE: bool = false;
+    /// Whether `apply` calls [`Elements::factor_or`].
+    const READS_FACTORS: bool = false;
     /// Whether it has its own `usual`, and its own `ranked`.
     const HAS_USUAL: bool = false;
     const CAN_RANK: bool = false;

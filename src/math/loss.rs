@@ -26,11 +26,12 @@ impl Formula for Loss {
     const NAME: &str = "loss";
     const PICOSECONDS: usize = 300;
     const HAS_USUAL: bool = true;
+    const READS_FACTORS: bool = true;
     const CAN_AVERAGE: bool = true;
 
     #[inline(always)]
     fn needs(form: Form) -> &'static [Input] {
-        form.choices.variance.with_v(&[Input::X, Input::Noise, Input::Model, Input::V])
+        form.choices.variance.without_v_if_fixed(&[Input::X, Input::Noise, Input::Model, Input::V])
     }
 
     #[inline(always)]

@@ -82,6 +82,7 @@ pub trait Real:
     /// The polynomial with these coefficients, lowest power first, each times `scale`.
     #[inline(always)]
     fn scaled_polynomial(self, coefficients: &[f64], scale: Self) -> Self {
+        // The processor overlaps a short chain with the next vector's work.
         if coefficients.len() < 10 {
             return horner(self, coefficients, 1, scale);
         }

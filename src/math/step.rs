@@ -22,7 +22,7 @@ impl Formula for Step {
 
     #[inline(always)]
     fn needs(form: Form) -> &'static [Input] {
-        form.choices.variance.with_v(&[Input::X, Input::Model, Input::V])
+        form.choices.variance.without_v_if_fixed(&[Input::X, Input::Model, Input::V])
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use betas::Betas;
 use chain::Link;
 
 /// The position of a timestep that the chain does not keep.
-pub const NOT_KEPT: u32 = u32::MAX;
+const NOT_KEPT: u32 = u32::MAX;
 
 /// Tables are indexed by position in the chain, from its lowest timestep up.
 pub struct Schedule {
@@ -108,7 +108,7 @@ impl Schedule {
         self.positions.len()
     }
 
-    /// Where `t` is in the chain, or [`NOT_KEPT`].
+    /// Where `t` is in the chain, or a number past the end of every chain.
     #[inline(always)]
     pub fn position(&self, t: i64) -> u32 {
         self.positions.get(t as usize).map_or(NOT_KEPT, |&at| at)
