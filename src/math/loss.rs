@@ -134,7 +134,8 @@ fn finite_below<R: Real>(value: R) -> R {
     value.at_least(value.constant(if R::DOUBLE { -1e290 } else { -1e38 }))
 }
 
-/// The network's variance, through u = f gap = log(Sigma / beta_tilde).
+/// The network's variance, through u = f gap = log(Sigma / beta_tilde). Its exponential is the
+/// longest chain of steps in the loss, so it is started first.
 struct VarianceRatio<R> {
     v: R,
     minus_u: R,
