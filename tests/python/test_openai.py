@@ -197,16 +197,28 @@ def test_a_subclass_that_wraps_the_model_is_obeyed(x):
         )
 
 
-def test_the_bound_of_a_subclass_that_calls_the_model_twice_is_refused(x):
+def test_the_bound_is_that_of_the_gaussian_that_a_subclass_returns(x):
+    def guided(model):
+        return lambda x, t: 2 * model(x, t) - model(0 * x, t)
+
     class Guided(openai.GaussianDiffusion):
         def p_mean_variance(self, model, *arguments, **options):
-            def guided(x, t):
-                return 2 * model(x, t) - model(0 * x, t)
+            return super().p_mean_variance(guided(model), *arguments, **options)
 
-            return super().p_mean_variance(guided, *arguments, **options)
+    class Widest(openai.GaussianDiffusion):
+        def p_mean_variance(self, model, x, t, *arguments, **options):
+            step = super().p_mean_variance(model, x, t, *arguments, **options)
+            return {**step, "log_variance": x.new_tensor(self.betas[int(t[0])]).log()}
 
-    with pytest.raises(lipv.Error, match="2 times"):
-        Guided(**settings(betas=[0.1, 0.2, 0.3])).calc_bpd_loop(model, x)
+    def with_v_of_one(x, t):
+        return torch.cat([model(x, t)[:, : x.shape[1]], torch.ones_like(x)], 1)
+
+    short = settings(betas=[0.1, 0.2, 0.3])
+    for subclass, same_model in (Guided, guided(model)), (Widest, with_v_of_one):
+        assert_close(
+            seeded(subclass(**short).calc_bpd_loop, model, x),
+            seeded(openai.GaussianDiffusion(**short).calc_bpd_loop, same_model, x),
+        )
 
 
 def test_a_list_is_always_counts():

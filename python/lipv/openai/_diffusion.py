@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from enum import Enum
-from typing import Any
 
 import numpy
 import torch
@@ -10,14 +9,17 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .. import Error, Generator, Schedule
-from ..torch import Losses, losses
+from ..torch import losses
 from ._forward import Indices, noise_like, widened
-from ._reverse import Keywords, Model, Output
+from ._reverse import Keywords, Model, Results
 from ._sampling import Sampling
 from ._settings import LOSSES, meaning
 
 FUSED = {"q_sample", "q_posterior_mean_variance", "_predict_xstart_from_eps", "_vb_terms_bpd"}
 """The methods whose work happens inside lipv's kernels."""
+
+DATA = "unchecked_pixels"
+"""The originals score the lowest timestep with the bins of 8-bit pixels, latents too."""
 
 
 class GaussianDiffusion(Sampling):
@@ -44,28 +46,6 @@ class GaussianDiffusion(Sampling):
                     "override training_losses or p_sample instead"
                 )
 
-    def _losses(
-        self,
-        output: Output,
-        x0: Tensor,
-        noise: Tensor,
-        t: Tensor,
-        objective: str,
-        vb_weight: float | None = None,
-    ) -> Losses:
-        # The originals score the lowest timestep with the bins of 8-bit pixels, latents too.
-        return losses(
-            self.schedule,
-            output.values,
-            output.fold(widened(x0)),
-            output.fold(noise),
-            t,
-            data="unchecked_pixels",
-            objective=objective,
-            vb_weight=vb_weight,
-            **output.options,
-        )
-
     def training_losses(
         self,
         model: Model,
@@ -83,12 +63,33 @@ class GaussianDiffusion(Sampling):
         noise = noise_like(x_start, generator) if noise is None else noise
         x_t = self.schedule.add_noise(widened(x_start), noise, t)
         output = self._read(self._call(model, x_t, t, model_kwargs), x_t, t, clip_denoised=False)
+        terms = losses(
+            self.schedule,
+            output.values,
+            output.fold(widened(x_start)),
+            output.fold(noise),
+            t,
+            data=DATA,
+            objective=objective,
+            vb_weight=None if objective == "vlb" else weight,
+            **output.options,
+        )
         if objective == "vlb":
-            return {"loss": self._losses(output, x_start, noise, t, objective).vb * weight}
-        terms = self._losses(output, x_start, noise, t, objective, weight)
+            return {"loss": terms.vb * weight}
         if output.options["variance"] != "learned_range":
             return {"mse": terms.mse, "loss": terms.mse}
         return {"vb": terms.vb * weight, "mse": terms.mse, "loss": terms.loss}
+
+    def _term_of_the_bound(
+        self, step: Results, x0: Tensor, noise: Tensor, x_t: Tensor, index: int
+    ) -> Tensor:
+        """A subclass may return any Gaussian, so this scores the x0 and v that would give it."""
+        at = self.schedule.at(index)
+        predicted = (step["mean"].double() - at.mean_x * x_t.double()) / at.mean_x0
+        # Where the gap is 0, v makes no difference.
+        share = (step["log_variance"].double() - at.min_log_variance) / (at.gap or 1)
+        output = torch.cat([predicted, (2 * share - 1).expand_as(predicted)], 1)
+        return losses(self.schedule, output, x0, noise, index, data=DATA, prediction="sample").vb
 
     def calc_bpd_loop(
         self,
@@ -103,29 +104,16 @@ class GaussianDiffusion(Sampling):
 
         "vb", "xstart_mse" and epsilon's "mse" have a column for each index, from the highest down.
         """
-        x0, columns, results = widened(x_start), [], []
-
-        # A subclass may wrap the model in its p_mean_variance, so the output is caught on the way.
-        def recorded(*arguments: Any, **keywords: Any) -> Any:
-            results.append(model(*arguments, **keywords))
-            return results[-1]
-
+        x0, columns = widened(x_start), []
         with torch.no_grad():
             for index in reversed(range(self.num_timesteps)):
                 t = torch.full((len(x0),), index, device=x0.device)
                 noise = noise_like(x_start, generator)
                 x_t = self.schedule.add_noise(x0, noise, index)
-                step = self.p_mean_variance(
-                    recorded, x_t, t, clip_denoised, model_kwargs=model_kwargs
-                )
-                if len(results) != 1:
-                    raise Error(
-                        f"p_mean_variance called the model {len(results)} times, but the bound is "
-                        "that of one output: combine the calls in a model, and pass that"
-                    )
-                output = self._read(results.pop(), x_t, t, clip_denoised)
+                step = self.p_mean_variance(model, x_t, t, clip_denoised, model_kwargs=model_kwargs)
                 x0_error = (step["pred_xstart"] - x0).square().flatten(1).mean(1)
-                columns.append((self._losses(output, x0, noise, t, "vlb").vb, x0_error))
+                vb = self._term_of_the_bound(step, x0, noise, x_t, index)
+                columns.append((vb.to(x0_error.dtype), x0_error))
         vb, xstart_mse = (torch.stack(parts, dim=1) for parts in zip(*columns, strict=True))
         # An error in x0 is that in epsilon times sqrt((1 - a) / a).
         indices = torch.arange(self.num_timesteps - 1, -1, -1, device=x0.device)
