@@ -78,16 +78,16 @@ def main() -> None:
         parser.error("give at least two images: one to fit on, and one to measure on")
 
     model = Model(arguments.model)
-    if not 1 <= arguments.steps <= len(model.schedule):
-        parser.error(f"--steps must be from 1 to {len(model.schedule)}")
+    model.schedule.respace(arguments.steps)  # Refuses a bad count before the slow work.
     for_fitting, for_measuring = model.read(arguments.images).tensor_split(2)
     model.fit(for_fitting)
+    model.respace(arguments.steps, "fitted")
+    arguments.out.write_bytes(pickle.dumps(model.schedule))
+
     bounds = {}
     for name, spacing in ("even", "openai"), ("chosen", "fitted"):
         model.respace(arguments.steps, spacing)
         bounds[name] = model.bounds(for_measuring)
-    arguments.out.write_bytes(pickle.dumps(model.schedule))
-
     print("bits/dim", *(f"{kind:>12}" for kind in VARIANCES))
     for name, row in bounds.items():
         print(f"{name:8}", *(f"{bound:12.3f}" for bound in row))

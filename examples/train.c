@@ -149,7 +149,6 @@ static double sample(FILE *file) {
     check(lipv_step_init(&args, sizeof args));
     args.model_output = predicted, args.model_output_size = 2 * BATCH, args.v = v, args.clip = 1;
     args.x = args.x_prev = x, args.log_variance = log_variance, args.generator = &generator;
-    respace(T, LIPV_SPACING_OPENAI);
     draw(x);
     for (int now = T - 1; now >= 0; now--) {
         for (int n = 0; n < BATCH; n++) t[n] = now;
@@ -183,6 +182,7 @@ int main(int argc, char **argv) {
     measure(100, LIPV_SPACING_FITTED);
     measure(1000, LIPV_SPACING_OPENAI);
 
+    respace(T, LIPV_SPACING_OPENAI);
     int batches = file ? 8 : 1;
     double near = 0;
     for (int i = 0; i < batches; i++) near += sample(file) / batches;

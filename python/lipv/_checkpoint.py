@@ -17,7 +17,7 @@ from ._torch_key import key_from
 _TRACKER = ModuleTracker()
 
 # The keys of the latest forward draws. No backward pass reaches over anything like this many steps.
-_DRAWN: deque[int] = deque(maxlen=2**16)
+_DRAWN: deque[bytes] = deque(maxlen=2**16)
 
 
 def _refusal() -> Error:
@@ -38,8 +38,8 @@ def repeatable(generator: object) -> object:
     # The caller may have rewound it, as torch.randn needs too. It then gives an earlier key again.
     key = key_from(generator)
     if not is_recomputing:
-        _DRAWN.append(key[0] ^ key[1])
-    elif key[0] ^ key[1] not in reversed(_DRAWN):
+        _DRAWN.append(key.tobytes())
+    elif key.tobytes() not in reversed(_DRAWN):
         raise _refusal()
     return key
 

@@ -177,16 +177,16 @@ def _step(saved: Saved, options: StepOptions, by: dict[str, Tensor]) -> Gradient
         by_log_variance = by_log_variance + by_classifier * classifier_grad
     # A step that adds no noise ignores a NaN in it, and a variance that has overflowed.
     is_silent = middle_deviation == 0
-    by_scaled_noise = (by.get("x_prev", zero) * growth).masked_fill(is_silent, 0)
     if noise is not None:
-        by_noise = by_scaled_noise * middle_deviation
+        by_noise = (by.get("x_prev", zero) * growth).masked_fill(is_silent, 0) * middle_deviation
         by_log_variance = by_log_variance + by_noise * noise.masked_fill(is_silent, 0) / 2
     elif saved.key is not None and "x_prev" in by and is_learned and saved.needed[0]:
         # With no mean, the same key gives the noise's term alone.
         plain = options._replace(prediction="sample", clip=None, guidance_scale=1.0)
         inputs = torch.zeros_like(model_output), zero, None, None, None
         (middle_noise,) = saved.run(_calls.STEP, plain, saved.t, inputs, saved.key)
-        by_log_variance = by_log_variance + by_scaled_noise * middle_noise / 2
+        by_middle_noise = (by["x_prev"] * growth).masked_fill(is_silent, 0)
+        by_log_variance = by_log_variance + by_middle_noise * middle_noise / 2
 
     if is_learned:
         by_y = torch.cat([by_y, by_log_variance * half_gap], axis)

@@ -115,8 +115,8 @@ fn rounded_part<S: Simd>(simd: S, arrays: Arrays<f64>, step: &Scalars) {
         half_gap,
         arrays.map(simd, Rounded { estimate: NarrowGap::new(middle, half_gap, degree), exact }),
         // The estimate cannot settle the millionths of a large variance. If the first few elements
-        // have one then many will, and it is quicker to start from the definition. Looking at 32
-        // takes a few nanoseconds, and only speed depends on the guess.
+        // have one then many will, and it is quicker to start from the definition. Only speed
+        // depends on this guess, so 32 elements are enough.
         match middle * (half_gap * arrays.largest_of_the_first(32)).exp() > LARGEST_ESTIMATED {
             false => arrays.map(simd, Rounded { estimate: WideGap::new(middle, half_gap), exact }),
             true => arrays.map(simd, Rounded { estimate: Definition::new(step), exact }),

@@ -96,12 +96,12 @@ fn bits_depend_on_the_value_alone() {
         for (call, step) in
             CALLS.iter().flat_map(|&call| (0..20).map(move |i| (call, step_with_gap(i, 20))))
         {
-            let alone: Vec<_> =
+            let singly: Vec<_> =
                 v.iter().map(|&v| run(call, &[v], step, [0, 0], false)[0]).collect();
             process.in_every_setting(|setting| {
                 for length in (0..36).chain([63, 64, 65]).chain(127..146).chain([190]) {
                     let part = r.below(20)..;
-                    let (v, expected) = (&v[part.clone()][..length], &alone[part][..length]);
+                    let (v, expected) = (&v[part.clone()][..length], &singly[part][..length]);
                     let results = run(
                         call,
                         v,
