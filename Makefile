@@ -67,9 +67,11 @@ $(VENV)/.%: pyproject.toml
 python/lipv/$(SHARED): $(RELEASE)/$(SHARED)
 	install -m 755 $< $@
 
-PTXAS_DIR := $$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cuda_nvcc/bin)
-QUICK := cpython fortran frames_and_masks generator imports install numpy signatures
-QUICK_TESTS := $(QUICK:%=tests/python/test_%.py)
+PTXAS_DIR := $$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cu13/bin)
+# A file of tests is quick unless it imports PyTorch, runs the docs or builds packages.
+TORCH_TESTS := $(shell grep -lE '^(import|from) (lipv\.)?(torch|diffusers|openai)' tests/python/test_*.py)
+SLOW_TESTS := $(TORCH_TESTS) $(patsubst %,tests/python/test_%.py,dist docs from_source)
+QUICK_TESTS := $(filter-out $(SLOW_TESTS),$(wildcard tests/python/test_*.py))
 
 test: build/$(SHARED) python/lipv/$(SHARED) $(VENV)/.test
 	PATH="$$PATH:$(PTXAS_DIR)" $(CARGO) test --release --locked --workspace

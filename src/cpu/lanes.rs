@@ -75,11 +75,11 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
     /// Those elements must be writable.
     #[inline(always)]
     pub unsafe fn store(self, to: *mut F, count: usize) {
-        for i in 0..N {
+        for (i, vector) in self.0.iter().enumerate() {
             // SAFETY: the caller's promise.
             unsafe {
                 memory::store(
-                    self.0[i].to_bytes(),
+                    vector.to_bytes(),
                     to.add(i * F::LANES).cast(),
                     count * size_of::<F>(),
                 )
@@ -99,8 +99,8 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
                 memory::prefetch_ahead(to, N);
                 return self.store(to, F::LANES);
             }
-            for i in 0..N {
-                memory::stream(self.0[i].to_bytes(), to.add(i * F::LANES).cast());
+            for (i, vector) in self.0.iter().enumerate() {
+                memory::stream(vector.to_bytes(), to.add(i * F::LANES).cast());
             }
         }
     }

@@ -5,7 +5,7 @@ mod gpu;
 mod mock;
 
 use crate::support::batch_of;
-use crate::support::c::{BUILD, compile, has_tool, in_repository, is_emulated};
+use crate::support::c::{BUILD, artifact, compile, has_tool, in_repository, is_emulated};
 use crate::support::memory::Device;
 use crate::support::process::{pass, program, succeed};
 use lipv::*;
@@ -30,7 +30,7 @@ fn empty_folder(name: &str) -> PathBuf {
 /// A folder that has the mock under the driver's name.
 static MOCK: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = empty_folder("mock");
-    std::fs::copy(BUILD.with_file_name("libcuda.so"), folder.join("libcuda.so.1")).unwrap();
+    std::fs::copy(artifact("libcuda.so"), folder.join("libcuda.so.1")).unwrap();
     folder
 });
 

@@ -9,14 +9,36 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+const PROFILE: &str = if cfg!(debug_assertions) { "dev" } else { "release" };
+
+/// The files that cargo says it has built for these tests. Where it keeps them is its own affair.
+static ARTIFACTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(in_repository("")).args(["build", "--workspace", "--profile", PROFILE]);
+    // Whichever compiler this is, it has built the tests.
+    cargo.arg("--ignore-rust-version");
+    if env!("LIPV_TARGET") != env!("LIPV_HOST") {
+        cargo.args(["--target", env!("LIPV_TARGET")]);
+    }
+    let messages = succeed(cargo.arg("--message-format=json-render-diagnostics"));
+    let files_of = |line| {
+        let mut message: serde_json::Value = serde_json::from_str(line).unwrap();
+        serde_json::from_value::<Vec<PathBuf>>(message["filenames"].take()).unwrap_or_default()
+    };
+    messages.lines().flat_map(files_of).collect()
+});
+
+pub fn artifact(name: &str) -> &'static Path {
+    ARTIFACTS.iter().find(|path| path.ends_with(name)).expect(name)
+}
+
 /// A folder for programs, which has the library under both of its names.
 pub static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
-    let library = std::env::current_exe().unwrap().with_file_name("liblipv.so");
-    let folder = library.with_file_name("c-programs");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(PROFILE);
     std::fs::create_dir_all(&folder).unwrap();
     for name in ["liblipv.so", "liblipv.so.0.2"] {
         // It may be there from an earlier run.
-        let _ = std::os::unix::fs::symlink(&library, folder.join(name));
+        let _ = std::os::unix::fs::symlink(artifact("liblipv.so"), folder.join(name));
     }
     folder
 });
