@@ -32,18 +32,31 @@ pub const fn emulates_fma<S: Simd>() -> bool {
     cfg!(target_arch = "x86_64") && S::u8s::LEN == 16
 }
 
-/// `array::from_fn`, but certain to be inlined.
+/// `array::from_fn`, but certain to be inlined. It has no loop, as even `[value; N]` has: a kernel
+/// would hold thousands of them, and unrolling those would double the time to compile lipv.
 macro_rules! per_vector {
-    ($index:ident => $value:expr) => {{
-        let $index = 0;
-        let mut values = [$value; N];
-        let mut $index = 1;
-        while $index < N {
-            values[$index] = $value;
-            $index += 1;
+    (in [$($place:literal),*] $index:pat => $value:expr) => {
+        $crate::cpu::lanes::with_length::<_, _, N>([$({
+            let $index = const { $place % N };
+            $value
+        }),*])
+    };
+    ($index:pat => $value:expr) => {
+        if const { N == 1 } {
+            per_vector!(in [0] $index => $value)
+        } else if const { N == 2 } {
+            per_vector!(in [0, 1] $index => $value)
+        } else {
+            per_vector!(in [0, 1, 2, 3] $index => $value)
         }
-        values
-    }};
+    };
+}
+
+#[inline(always)]
+pub fn with_length<T: Copy, const M: usize, const N: usize>(values: [T; M]) -> [T; N] {
+    assert!(const { M == N }, "lanes have 1, 2 or 4 vectors");
+    // SAFETY: the two types are the same.
+    unsafe { *(&raw const values).cast() }
 }
 
 pub(super) use per_vector;
@@ -51,7 +64,8 @@ pub(super) use per_vector;
 impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
     #[inline(always)]
     pub fn splat(simd: S, value: F) -> Self {
-        Self([F::Vector::splat(simd, value); N])
+        let vector = F::Vector::splat(simd, value);
+        Self(per_vector!(_ => vector))
     }
 
     /// Reads the first `count` lanes of each vector, and zeroes the rest.
@@ -75,16 +89,11 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
     /// Those elements must be writable.
     #[inline(always)]
     pub unsafe fn store(self, to: *mut F, count: usize) {
-        for (i, vector) in self.0.iter().enumerate() {
-            // SAFETY: the caller's promise.
-            unsafe {
-                memory::store(
-                    vector.to_bytes(),
-                    to.add(i * F::LANES).cast(),
-                    count * size_of::<F>(),
-                )
-            }
-        }
+        let bytes = count * size_of::<F>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            per_vector!(i => memory::store(self.0[i].to_bytes(), to.add(i * F::LANES).cast(), bytes))
+        };
     }
 
     /// Writes whole vectors in a long loop, past the caches if `streams`.
@@ -99,9 +108,7 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
                 memory::prefetch_ahead(to, N);
                 return self.store(to, F::LANES);
             }
-            for (i, vector) in self.0.iter().enumerate() {
-                memory::stream(vector.to_bytes(), to.add(i * F::LANES).cast());
-            }
+            per_vector!(i => memory::stream(self.0[i].to_bytes(), to.add(i * F::LANES).cast()));
         }
     }
 
@@ -272,7 +279,8 @@ fn emulated_mul_add<S: Simd, F: Float, const N: usize>(
 impl<S: Simd, F: Float, const N: usize> Bits for Words<S, F, N> {
     #[inline(always)]
     fn constant(self, value: u64) -> Self {
-        Self([SimdBase::splat(self.0[0].token(), F::truncate_bits(value)); N])
+        let vector = SimdBase::splat(self.0[0].token(), F::truncate_bits(value));
+        Self(per_vector!(_ => vector))
     }
     #[inline(always)]
     fn shift_left(self, count: u32) -> Self {
