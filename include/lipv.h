@@ -53,8 +53,9 @@
  *   Tensors are device pointers, and the call returns without waiting for the GPU. t may be in host
  *   memory, where it is read before the call returns. It may also be on the device, where a bad
  *   timestep gives NaN for its sample. The first call with a given schedule and options prepares a
- *   kernel and tables, and may wait. Calls can be captured in a CUDA graph, which repeats the
- *   generated noise that it captured.
+ *   kernel and tables, and may wait. So does a call that needs scratch memory on a device without
+ *   memory pools. Calls can be captured in a CUDA graph. One that would generate noise is refused
+ *   there, since every launch would repeat it: pass noise, and fill that before each launch.
  */
 
 #ifndef LIPV_H
@@ -111,7 +112,7 @@
 // Memory ran out.
 #define LIPV_ERROR_MEMORY 15
 
-// This processor lacks what was asked for.
+// This processor or GPU lacks what was asked for.
 #define LIPV_ERROR_UNSUPPORTED 16
 
 // There is no usable CUDA driver or GPU.

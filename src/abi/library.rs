@@ -50,7 +50,7 @@ pub extern "C" fn lipv_status_string(status: lipv_status) -> *const c_char {
         LIPV_ERROR_TIMESTEP => c"the timestep is not in the schedule",
         LIPV_ERROR_ZERO_SNR => c"epsilon prediction at zero SNR",
         LIPV_ERROR_MEMORY => c"out of memory",
-        LIPV_ERROR_UNSUPPORTED => c"this processor lacks what was asked for",
+        LIPV_ERROR_UNSUPPORTED => c"this processor or GPU lacks what was asked for",
         LIPV_ERROR_NO_CUDA => c"no usable CUDA driver or GPU",
         LIPV_ERROR_CUDA => c"the CUDA driver reported an error",
         LIPV_ERROR_DEVICE_POINTER => c"a buffer is not on the GPU",

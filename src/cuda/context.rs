@@ -1,4 +1,4 @@
-//! The context that a call runs in, with its kernels and scratch memory.
+//! The context that a call runs in, with its kernels.
 //!
 //! Caches go by a context's id, which unlike its address is never used again.
 
@@ -7,13 +7,11 @@ use super::driver::*;
 use super::variant::Variant;
 use crate::error::{Result, refuse, require};
 
-/// What the pool keeps between calls: many times the scratch of any usual one.
-const KEPT_SCRATCH_BYTES: u64 = 64 << 20;
-
 /// A context that is current for as long as this lives.
 pub struct Context {
     pub driver: &'static Driver,
     pub device: i32,
+    pub handle: Handle,
     pub id: u64,
     pushed: bool,
 }
@@ -22,7 +20,6 @@ impl Context {
     /// The stream's context. A default stream has none of its own: it gets the current one if that
     /// is on `device`, where the data is, and otherwise that device's primary context.
     pub fn of_stream(driver: &'static Driver, stream: Stream, device: i32) -> Result<Self> {
-        static PRIMARY: Cache<i32, Handle> = Cache::new();
         let (mut context, mut current_device) = (0, -1);
         // SAFETY: these handles are the driver's own.
         unsafe {
@@ -33,19 +30,29 @@ impl Context {
             if context != 0 {
                 driver.cuCtxGetDevice(&mut current_device)?;
             }
-            if current_device != device {
-                let retain =
-                    || driver.cuDevicePrimaryCtxRetain(&mut context, device).map(|()| context);
-                context = PRIMARY.get(device, retain)?;
+            match current_device == device {
+                true => Self::enter(driver, context),
+                false => Self::primary(driver, device),
             }
-            Self::enter(driver, context)
+        }
+    }
+
+    /// lipv never releases it.
+    pub fn primary(driver: &'static Driver, device: i32) -> Result<Self> {
+        static RETAINED: Cache<i32, Handle> = Cache::new();
+        let mut context = 0;
+        // SAFETY: the handle is the driver's own.
+        unsafe {
+            let retain = || driver.cuDevicePrimaryCtxRetain(&mut context, device).map(|()| context);
+            Self::enter(driver, RETAINED.get(device, || driver.beside_captures(retain))?)
         }
     }
 
     /// # Safety
     /// The context must be alive.
     pub unsafe fn enter(driver: &'static Driver, context: Handle) -> Result<Self> {
-        let (mut current, mut entered) = (0, Self { driver, device: 0, id: 0, pushed: false });
+        let mut entered = Self { driver, device: 0, handle: context, id: 0, pushed: false };
+        let mut current = 0;
         // SAFETY: the caller's promise.
         unsafe {
             driver.cuCtxGetCurrent(&mut current)?;
@@ -88,12 +95,7 @@ impl Context {
 
     /// The compute capability, such as 90, if it is enough.
     fn capability(&self, variant: &Variant) -> Result<i32> {
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the device is the context's.
-        unsafe {
-            self.driver.cuDeviceGetAttribute(&mut major, CAPABILITY_MAJOR, self.device)?;
-            self.driver.cuDeviceGetAttribute(&mut minor, CAPABILITY_MINOR, self.device)?;
-        }
+        let (major, minor) = (self.attribute(CAPABILITY_MAJOR)?, self.attribute(CAPABILITY_MINOR)?);
         require!(
             major >= 7,
             LIPV_ERROR_NO_CUDA,
@@ -107,43 +109,11 @@ impl Context {
         Ok(10 * major + minor)
     }
 
-    /// Gives `work` the address of memory that lasts for what it queues on `stream`. A graph can
-    /// capture that, and calls on other streams get other memory.
-    pub fn with_scratch(
-        &self,
-        bytes: usize,
-        stream: Stream,
-        work: impl FnOnce(usize) -> Result,
-    ) -> Result {
-        static POOLS: Cache<i32, Handle> = Cache::new();
-        let (driver, mut address) = (self.driver, 0);
-        // SAFETY: the pool is of the stream's device.
-        driver.beside_captures(|| unsafe {
-            let pool = POOLS.get(self.device, || self.new_pool())?;
-            driver.cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream.handle())?;
-            work(address).and(driver.cuMemFreeAsync(address, stream.handle()))
-        })
-    }
-
-    /// The device's own pool gives its memory back at every wait, and its settings are the host's.
-    fn new_pool(&self) -> Result<Handle> {
-        let (driver, mut pool) = (self.driver, 0);
-        // SAFETY: each value has its attribute's type.
-        unsafe {
-            driver.cuMemPoolCreate(&mut pool, &PoolProperties::on(self.device))?;
-            let (kept, never) = (&KEPT_SCRATCH_BYTES, &0i32);
-            driver.cuMemPoolSetAttribute(
-                pool,
-                POOL_RELEASE_THRESHOLD,
-                std::ptr::from_ref(kept).cast(),
-            )?;
-            driver.cuMemPoolSetAttribute(
-                pool,
-                POOL_MAY_LINK_STREAMS,
-                std::ptr::from_ref(never).cast(),
-            )?;
-        }
-        Ok(pool)
+    pub fn attribute(&self, attribute: i32) -> Result<i32> {
+        let mut value = 0;
+        // SAFETY: the device is the context's.
+        unsafe { self.driver.cuDeviceGetAttribute(&mut value, attribute, self.device) }?;
+        Ok(value)
     }
 }
 

@@ -31,13 +31,13 @@ impl Stream {
     }
 }
 
-pub const ATTRIBUTE_CONTEXT: c_int = 1;
 pub const ATTRIBUTE_MEMORY_TYPE: c_int = 2;
 pub const ATTRIBUTE_BUFFER_ID: c_int = 7;
 pub const ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
 pub const MEMORY_TYPE_DEVICE: u64 = 2;
 pub const CAPABILITY_MAJOR: c_int = 75;
 pub const CAPABILITY_MINOR: c_int = 76;
+pub const MEMORY_POOLS_SUPPORTED: c_int = 115;
 const CAPTURE_MODE_RELAXED: c_int = 2;
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const JIT_ERROR_LOG_BUFFER: c_int = 5;
@@ -84,7 +84,6 @@ macro_rules! driver {
         pub struct Driver {
             $($name: unsafe extern "C" fn($($type),*) -> c_int,)*
             cuGetErrorName: unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int,
-            cuEventQuery: unsafe extern "C" fn(Handle) -> c_int,
             cuStreamGetCtx: unsafe extern "C" fn(Handle, &mut Handle) -> c_int,
             /// These two came with green contexts, in CUDA 12.4.
             cuStreamGetGreenCtx: Option<unsafe extern "C" fn(Handle, &mut Handle) -> c_int>,
@@ -101,7 +100,6 @@ macro_rules! driver {
                     Ok(Self {
                         $($name: *library.get(stringify!($name))?,)*
                         cuGetErrorName: *library.get("cuGetErrorName")?,
-                        cuEventQuery: *library.get("cuEventQuery")?,
                         cuStreamGetCtx: *library.get("cuStreamGetCtx")?,
                         cuStreamGetGreenCtx: library.get("cuStreamGetGreenCtx").ok().map(|f| *f),
                         cuCtxFromGreenCtx: library.get("cuCtxFromGreenCtx").ok().map(|f| *f),
@@ -127,15 +125,14 @@ driver! {
     cuCtxGetId(context: Handle, id: &mut u64);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: &mut Handle);
-    cuStreamGetId(stream: Handle, id: &mut u64);
     cuStreamIsCapturing(stream: Handle, status: &mut c_int);
     cuStreamCreate(stream: &mut Handle, flags: c_uint);
     cuStreamSynchronize(stream: Handle);
+    cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
     cuStreamDestroy_v2(stream: Handle);
     cuThreadExchangeStreamCaptureMode(mode: &mut c_int);
     cuEventCreate(event: &mut Handle, flags: c_uint);
     cuEventRecord(event: Handle, stream: Handle);
-    cuEventSynchronize(event: Handle);
     cuEventDestroy_v2(event: Handle);
     cuPointerGetAttributes(count: c_uint, attributes: *const c_int, values: *const *mut u64, address: usize);
     cuMemAlloc_v2(address: &mut usize, bytes: usize);
@@ -192,28 +189,37 @@ impl Driver {
         Err(refusal(status, format_args!("{function} failed with {name:?} ({code})")))
     }
 
-    pub fn context_of(&self, Stream(stream): Stream) -> Result<Handle> {
-        let (mut context, mut green) = (0, 0);
-        // SAFETY: a `Stream` is alive.
+    pub fn context_of(&self, stream: Stream) -> Result<Handle> {
+        let mut context = 0;
+        // SAFETY: a `Stream` is alive, and so is its context.
         unsafe {
-            let code = (self.cuStreamGetCtx)(stream, &mut context);
-            match (code, self.cuStreamGetGreenCtx, self.cuCtxFromGreenCtx) {
+            match ((self.cuStreamGetCtx)(stream.0, &mut context), self.cuCtxFromGreenCtx) {
                 // That is CUDA 12's answer for the stream of a green context.
-                (ERROR_NOT_SUPPORTED, Some(green_of), Some(convert)) => {
-                    self.check("cuStreamGetGreenCtx", green_of(stream, &mut green))?;
-                    self.check("cuCtxFromGreenCtx", convert(&mut context, green))?;
+                (ERROR_NOT_SUPPORTED, Some(convert))
+                    if let Some(green) = self.green_context_of(stream)? =>
+                {
+                    self.check("cuCtxFromGreenCtx", convert(&mut context, green))?
                 }
-                _ => self.check("cuStreamGetCtx", code)?,
+                (code, _) => self.check("cuStreamGetCtx", code)?,
             }
         }
         Ok(context)
     }
 
-    /// # Safety
-    /// The event must be alive.
-    pub unsafe fn has_passed(&self, event: Handle) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { (self.cuEventQuery)(event) == 0 }
+    pub fn green_context_of(&self, Stream(stream): Stream) -> Result<Option<Handle>> {
+        let mut green = 0;
+        if let Some(ask) = self.cuStreamGetGreenCtx {
+            // SAFETY: a `Stream` is alive.
+            self.check("cuStreamGetGreenCtx", unsafe { ask(stream, &mut green) })?;
+        }
+        Ok((green != 0).then_some(green))
+    }
+
+    /// Whether what is queued on the stream goes into a graph.
+    pub fn is_capturing(&self, Stream(stream): Stream) -> Result<bool> {
+        let mut status = 0;
+        // SAFETY: a `Stream` is alive.
+        unsafe { self.cuStreamIsCapturing(stream, &mut status) }.map(|()| status != 0)
     }
 
     /// Attributes of an address. Memory that the driver does not know gives zeros.

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::driver::*;
-use super::tables::DeviceTables;
+use super::tables::{DeviceTables, Uploaded};
 use super::variant::{Arguments, BLOCK, HostTimeList, Pass, Sharing, Spread, TimeSource, Variant};
 use super::{kernel, quantile};
 use crate::error::{Result, refuse, require};
@@ -27,6 +27,12 @@ struct Queue<'a> {
 #[inline(never)]
 pub fn run<K: Formula>(job: Checked, tables: Option<&DeviceTables>, stream: Stream) -> Result {
     let context = &enter_context(Driver::get()?, job, stream)?;
+    require!(
+        job.draw().is_none() || !context.driver.is_capturing(stream)?,
+        LIPV_ERROR_CONFLICT,
+        "a CUDA graph would repeat this generator's noise at every launch: pass noise, and fill it \
+         with lipv_normal before each launch"
+    );
     let t = job.steps().map(|steps| steps.times).filter(|times| times.count > 0);
     let times = match t.map_or(Ok(None), |times| device_of(context.driver, times.address))? {
         Some(device) => check_device("t", device, context).map(|()| None)?,
@@ -62,7 +68,13 @@ impl Queue<'_> {
             None => TimeSource::Device,
         };
         let (variant, spread) = Variant::new::<K>(job, source);
-        let mut arguments = self.arguments(job, &variant, spread)?;
+        let uploaded = match (job.steps(), self.tables) {
+            (Some(steps), Some(tables)) if source != TimeSource::Shared => {
+                Some(tables.get(context, stream, steps)?)
+            }
+            _ => None,
+        };
+        let mut arguments = self.arguments(job, &variant, spread, uploaded)?;
         let kernel = |pass| {
             let (variant, spread) = variant.pass(pass, spread);
             let function = context.kernel(&variant, kernel::source::<K>)?;
@@ -94,8 +106,7 @@ impl Queue<'_> {
                 self.launch(&total, batch, &mut arguments)
             })?;
         }
-        let tables = self.tables.filter(|_| source != TimeSource::Shared);
-        tables.map_or(Ok(()), |tables| tables.note_use(context, stream))
+        uploaded.map_or(Ok(()), |tables| tables.note_use(context.driver, stream))
     }
 
     fn launch(self, kernel: &Kernel, batch: usize, arguments: &mut Arguments) -> Result {
@@ -128,7 +139,13 @@ impl Queue<'_> {
         Ok(())
     }
 
-    fn arguments(self, job: Checked, variant: &Variant, spread: Spread) -> Result<Arguments> {
+    fn arguments(
+        self,
+        job: Checked,
+        variant: &Variant,
+        spread: Spread,
+        uploaded: Option<Uploaded>,
+    ) -> Result<Arguments> {
         fn addresses<const N: usize>(tensors: &Tensors<N>) -> [usize; N] {
             tensors.places.map(|tensor| tensor.address)
         }
@@ -160,12 +177,12 @@ impl Queue<'_> {
             parts: spread.parts as u32,
             ..Arguments::default()
         };
-        let (Some(steps), Some(tables)) = (job.steps(), self.tables) else { return Ok(arguments) };
+        let Some(steps) = job.steps() else { return Ok(arguments) };
         if let Some(HostTimes::Shared(t)) = self.times {
             let step = steps.table.doubles[steps.schedule.position(t) as usize];
             return Ok(Arguments { shared_t: t as u32, shared_step: step.map(bits), ..arguments });
         }
-        let uploaded = tables.get(self.context, steps)?;
+        let uploaded = uploaded.expect("a job with a schedule has its tables");
         arguments.table = if variant.double { uploaded.doubles } else { uploaded.singles };
         arguments.positions = uploaded.positions;
         arguments.training_steps = steps.schedule.training_steps();

@@ -9,6 +9,7 @@ mod noise;
 mod ptx;
 mod quantile;
 mod sample;
+mod scratch;
 mod tables;
 mod team;
 mod tensors;

@@ -35,7 +35,7 @@ pub const LIPV_ERROR_TIMESTEP: i32 = 13;
 pub const LIPV_ERROR_ZERO_SNR: i32 = 14;
 /// Memory ran out.
 pub const LIPV_ERROR_MEMORY: i32 = 15;
-/// This processor lacks what was asked for.
+/// This processor or GPU lacks what was asked for.
 pub const LIPV_ERROR_UNSUPPORTED: i32 = 16;
 /// There is no usable CUDA driver or GPU.
 pub const LIPV_ERROR_NO_CUDA: i32 = 17;

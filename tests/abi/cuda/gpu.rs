@@ -6,7 +6,7 @@ use crate::support::case::{Call, Case, is_per_sample};
 use crate::support::gpu::{Gpu, cu};
 use crate::support::memory::{Buffer, Device, Host};
 use crate::support::random::{add_special_values, random_case};
-use crate::support::{Schedule, assert_refused, ok};
+use crate::support::{Schedule, assert_refused, batch_of, ok, step_args};
 use lipv::*;
 use std::ffi::c_void;
 
@@ -140,7 +140,7 @@ fn freeing_a_schedule_waits_for_the_work_of_every_stream() {
     let (schedule, gpus) = (Schedule::linear(1000), [(); 3].map(|()| Gpu::primary(0)));
     let run = |device: &dyn Device| {
         let (v, t) = (device.buffer(&[0; 8], 0), [5, 700]);
-        let batch = device.place(crate::support::batch_of(LIPV_F32, 2, 1));
+        let batch = device.place(batch_of(LIPV_F32, 2, 1));
         let none = std::ptr::null_mut();
         ok(unsafe {
             lipv_variance_at(schedule.0, &batch, t.as_ptr(), 2, v.pointer(), v.pointer(), none)
@@ -150,4 +150,26 @@ fn freeing_a_schedule_waits_for_the_work_of_every_stream() {
     let (expected, queued) = (run(&Host).read(), gpus.map(|gpu| run(&gpu)));
     drop(schedule);
     assert_eq!(queued.map(|buffer| buffer.read()), [(); 3].map(|()| expected.clone()));
+}
+
+#[test]
+#[ignore = "needs a GPU or the mock driver"]
+fn a_graph_takes_noise_but_no_generator() {
+    let (gpu, schedule) = (Gpu::primary(0), Schedule::linear(1000));
+    let [zeros, stepped, refused] = [(); 3].map(|()| gpu.buffer(&[0; 16], 0));
+    let (batch, zeros) = (gpu.place(batch_of(LIPV_F32, 1, 4)), zeros.pointer());
+    let mut generator = lipv_generator::default();
+    let args =
+        lipv_step_args { model_output: zeros, model_output_size: 4, v: zeros, ..step_args() };
+    let step = |args| unsafe { lipv_step(schedule.0, &batch, &500, 1, &args) };
+    let noise = gpu.buffer(&[0x3F; 16], 0);
+    gpu.through_a_graph(|| {
+        assert_refused(fill(&gpu, refused.pointer()), LIPV_ERROR_CONFLICT, "pass noise");
+        let args = lipv_step_args { x: zeros, x_prev: refused.pointer(), ..args };
+        let status = step(lipv_step_args { generator: &mut generator, ..args });
+        assert_refused(status, LIPV_ERROR_CONFLICT, "pass noise");
+        ok(step(lipv_step_args { noise: noise.pointer(), x_prev: stepped.pointer(), ..args }));
+    });
+    assert_eq!((refused.read(), generator.draws), (vec![0; 16], 0));
+    assert_ne!(stepped.read(), [0; 16]);
 }

@@ -2,6 +2,7 @@
 
 use super::fill;
 use super::gpu::assert_like_the_cpu;
+use crate::support::case::Case;
 use crate::support::gpu::{DRIVER, Gpu, cu};
 use crate::support::memory::Device;
 use crate::support::random::random_case;
@@ -39,11 +40,23 @@ fn each_device_gets_its_own_kernels_and_keeps_to_its_own_memory() {
 
 #[test]
 #[ignore = "needs the mock driver"]
-fn a_green_contexts_stream_works() {
-    let (primary, mut stream) = (Gpu::primary(0), 0usize);
+fn a_green_contexts_stream_works_and_schedules_outlive_it() {
+    let (primary, mut stream, mut green) = (Gpu::primary(0), 0usize, 0usize);
+    let before = count("mock_live_allocations", &mut []);
     cu!(mock_green_stream(0, &raw mut stream));
-    (0..10)
-        .for_each(|seed| assert_like_the_cpu(&random_case(seed, 99), &Gpu { stream, ..primary }));
+    let cases: Vec<_> = (0..10).map(with_a_schedule_of_its_own).collect();
+    cases.iter().for_each(|case| assert_like_the_cpu(case, &Gpu { stream, ..primary }));
+    assert!(count("mock_live_allocations", &mut []) > before);
+    cu!(cuStreamGetGreenCtx(stream, &raw mut green));
+    cu!(cuGreenCtxDestroy(green));
+    drop(cases);
+    assert_eq!(count("mock_live_allocations", &mut []), before);
+}
+
+fn with_a_schedule_of_its_own(seed: u64) -> Case {
+    let case = random_case(seed, usize::MAX);
+    let schedule = Schedule::cosine(20).fit(&[0], &[0.1]).unwrap().into();
+    Case { schedule, t: vec![5; case.batch], ..case }
 }
 
 #[test]
@@ -80,9 +93,7 @@ fn a_first_call_that_waits_on_one_gpu_holds_up_no_call_on_another() {
 #[ignore = "needs the mock driver"]
 fn calls_and_freed_schedules_leave_no_memory_behind() {
     let (gpu, before) = (Gpu::primary(0), count("mock_live_allocations", &mut []));
-    for mut case in (0..60).map(|seed| random_case(seed, usize::MAX)) {
-        (case.schedule, case.t) =
-            (Schedule::cosine(20).fit(&[0], &[0.1]).unwrap().into(), vec![5; case.batch]);
+    for case in (0..60).map(with_a_schedule_of_its_own) {
         case.run(&gpu);
     }
     assert_eq!(count("mock_live_allocations", &mut []), before);

@@ -4,10 +4,11 @@
 mod gpu;
 mod mock;
 
-use crate::support::batch_of;
 use crate::support::c::{BUILD, artifact, compile, has_tool, in_repository, is_emulated};
+use crate::support::gpu::Gpu;
 use crate::support::memory::Device;
 use crate::support::process::{pass, program, succeed};
+use crate::support::{Schedule, assert_refused, batch_of, ok};
 use lipv::*;
 use std::ffi::c_void;
 use std::path::{Path, PathBuf};
@@ -57,7 +58,7 @@ fn assemble(folder: &Path, capability: &str) -> Vec<(String, String)> {
 #[test]
 fn interpreted_kernels_give_the_results_of_the_cpu() {
     let cases = if is_emulated() { "14" } else { "600" };
-    pass(tests_with_driver(&MOCK, "cuda::gpu").env("LIPV_CUDA_CASES", cases), 6);
+    pass(tests_with_driver(&MOCK, "cuda::gpu").env("LIPV_CUDA_CASES", cases), 7);
 }
 
 #[test]
@@ -65,6 +66,27 @@ fn the_checks_of_the_mock_hold_on_each_generation() {
     for capability in ["80", "90"] {
         pass(tests_with_driver(&MOCK, "cuda::mock").env("MOCK_CAPABILITY", capability), 6);
     }
+}
+
+#[test]
+fn a_device_without_memory_pools_gives_the_same_results() {
+    let mut tests = tests_with_driver(&MOCK, "cuda::gpu::results");
+    let cases = if is_emulated() { "14" } else { "60" };
+    tests.arg("cuda::without_pools").env("MOCK_NO_POOLS", "1").env("LIPV_CUDA_CASES", cases);
+    pass(&mut tests, 2);
+}
+
+#[test]
+#[ignore = "a_device_without_memory_pools_gives_the_same_results runs it"]
+fn without_pools_a_graph_cannot_have_scratch() {
+    let (gpu, schedule, size) = (Gpu::primary(0), Schedule::linear(1000), 10_000);
+    let (x0, out) = (gpu.buffer(&vec![0; 4 * size], 0), gpu.buffer(&[0; 4], 0));
+    let batch = gpu.place(batch_of(LIPV_F32, 1, size));
+    let prior = || unsafe { lipv_prior_bpd(schedule.0, &batch, x0.pointer(), out.pointer()) };
+    gpu.through_a_graph(|| assert_refused(prior(), LIPV_ERROR_UNSUPPORTED, "no memory pools"));
+    assert_eq!(out.read(), [0; 4]);
+    ok(prior());
+    assert_ne!(out.read(), [0; 4]);
 }
 
 #[test]
@@ -131,8 +153,8 @@ fn a_missing_driver_is_a_clear_status() {
 #[test]
 #[ignore = "a_missing_driver_is_a_clear_status runs it"]
 fn without_a_driver() {
-    let (mut out, no_gpu) = ([7f32; 4], crate::support::gpu::Gpu { context: 0, stream: 0 });
+    let (mut out, no_gpu) = ([7f32; 4], Gpu { context: 0, stream: 0 });
     let status = fill(&no_gpu, out.as_mut_ptr().cast());
-    crate::support::assert_refused(status, LIPV_ERROR_NO_CUDA, "libcuda.so.1");
+    assert_refused(status, LIPV_ERROR_NO_CUDA, "libcuda.so.1");
     assert_eq!(out, [7.0; 4]);
 }

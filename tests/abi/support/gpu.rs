@@ -44,6 +44,18 @@ impl Gpu {
         Self { context, stream }
     }
 
+    /// Captures what `work` queues on the stream, and launches the graph.
+    pub fn through_a_graph(self, work: impl FnOnce()) {
+        let (mut graph, mut executable) = (0usize, 0usize);
+        self.with_current(|| {
+            cu!(cuStreamBeginCapture_v2(self.stream, 0));
+            work();
+            cu!(cuStreamEndCapture(self.stream, &raw mut graph));
+            cu!(cuGraphInstantiateWithFlags(&raw mut executable, graph, 0));
+            cu!(cuGraphLaunch(executable, self.stream));
+        });
+    }
+
     pub fn with_current(self, work: impl FnOnce()) {
         let mut popped = 0usize;
         cu!(cuCtxPushCurrent_v2(self.context));

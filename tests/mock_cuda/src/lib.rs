@@ -12,6 +12,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `MOCK_CAPABILITY` | The devices' compute capability. The default is 90. |
+//! | `MOCK_NO_POOLS` | If it is set, the devices have no memory pools. |
 //! | `MOCK_PTX` | A folder in which each module's text is saved. |
 //! | `MOCK_DELETE` | Statements that contain this text are left out of each kernel. |
 //!
@@ -31,11 +32,9 @@
 //!   Makes a stream in a new green context.
 
 // The exports have the names and the contracts of cuda.h and cuda_runtime_api.h.
-#![allow(non_snake_case)]
+#![allow(non_snake_case, clippy::missing_safety_doc)]
 
-mod driver;
-mod memory;
-mod ptx;
+pub mod driver;
+pub mod memory;
+pub mod ptx;
 mod runtime;
-#[cfg(test)]
-mod tests;

@@ -1,6 +1,6 @@
 //! Allocations, pools, copies and what a pointer points to.
 
-use super::context::check_device;
+use super::context::{check_device, has_pools};
 use super::hooks::wait_while_held;
 use super::status::*;
 use super::stream::Work;
@@ -63,6 +63,7 @@ pub extern "C" fn cuMemPoolCreate(pool: &mut Handle, properties: &PoolProperties
     let kind = (allocation_type, handle_types, location_type);
     require(kind == (TYPE_PINNED, 0, LOCATION_DEVICE), INVALID_VALUE)?;
     check_device(device)?;
+    require(has_pools(), NOT_SUPPORTED)?;
     let mut driver = driver()?;
     driver.refuse_beside_captures()?;
     *pool = insert(&mut driver.pools, device);

@@ -27,6 +27,10 @@ pub fn capability() -> i32 {
     std::env::var("MOCK_CAPABILITY").map_or(90, parse)
 }
 
+pub fn has_pools() -> bool {
+    std::env::var_os("MOCK_NO_POOLS").is_none()
+}
+
 pub fn check_device(device: i32) -> Status {
     require((0..DEVICES).contains(&device), INVALID_DEVICE)
 }
@@ -93,7 +97,7 @@ pub extern "C" fn cuDeviceGetAttribute(value: &mut i32, attribute: i32, device: 
         MULTIPROCESSOR_COUNT => 108,
         COMPUTE_CAPABILITY_MAJOR => capability() / 10,
         COMPUTE_CAPABILITY_MINOR => capability() % 10,
-        MEMORY_POOLS_SUPPORTED => 1,
+        MEMORY_POOLS_SUPPORTED => has_pools().into(),
         _ => return Err(INVALID_VALUE.because(&format!("unknown device attribute {attribute}"))),
     };
     Ok(())
@@ -118,9 +122,17 @@ pub extern "C" fn cuCtxCreate_v2(context: &mut Handle, _flags: u32, device: i32)
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
+    destroy(context, Origin::Created)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGreenCtxDestroy(green: Handle) -> Status {
+    destroy(green.wrapping_sub(GREEN_OFFSET), Origin::Green)
+}
+
+fn destroy(context: Handle, origin: Origin) -> Status {
     let driver = &mut *driver()?;
-    let origin = driver.contexts.get(&context).map(|it| it.origin);
-    require(origin == Some(Origin::Created), INVALID_CONTEXT)?;
+    require(driver.contexts.get(&context).is_some_and(|it| it.origin == origin), INVALID_CONTEXT)?;
     // A fault has been reported, and destroying the context is the way to recover from it.
     let _ = driver.finish_context(context);
     driver.thread().contexts.pop_if(|current| *current == context);
@@ -130,7 +142,10 @@ pub extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     driver.modules.retain(|_, owner| *owner != context);
     driver.functions.retain(|_, function| driver.modules.contains_key(&function.module));
     driver.graphs.retain(|_, graph| graph.context != context);
-    driver.memory.free_all_of(context);
+    // A green context is its primary one with fewer multiprocessors, so its memory lives on.
+    if origin != Origin::Green {
+        driver.memory.free_all_of(context);
+    }
     Ok(())
 }
 

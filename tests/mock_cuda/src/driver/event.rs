@@ -1,7 +1,7 @@
 //! Events.
 
 use super::status::*;
-use super::stream::Mark;
+use super::stream::{Mark, Work};
 use super::{Driver, Handle, driver, insert};
 
 #[derive(Clone, Copy)]
@@ -42,6 +42,15 @@ pub extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
     let recorded = Some(driver.order(key)?);
     driver.events.insert(event, Event { context, recorded, captured });
     Ok(())
+}
+
+/// The event may be of another context.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Status {
+    let mut driver = driver()?;
+    let (key, event) = (driver.resolve(stream)?, *driver.events.get(&event).ok_or(INVALID_HANDLE)?);
+    require(flags == 0 && !event.captured, INVALID_VALUE)?;
+    event.recorded.map_or(Ok(()), |mark| driver.submit(key, Work::WaitFor(mark)))
 }
 
 #[unsafe(no_mangle)]

@@ -167,14 +167,6 @@ pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
     Ok(())
 }
 
-/// Real drivers refuse a capturing stream, though cuda.h does not say so.
-#[unsafe(no_mangle)]
-pub extern "C" fn cuStreamGetId(stream: Handle, id: &mut u64) -> Status {
-    let mut driver = driver()?;
-    let key = driver.resolve(stream)?;
-    driver.invalidate_capture_of(key, STREAM_CAPTURE_UNSUPPORTED).map(|()| *id = key as u64)
-}
-
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
     driver()?.synchronise(stream)

@@ -1,8 +1,8 @@
 //! A broken kernel for each kind of fault.
 
 use super::{module, results, run};
-use crate::memory::GARBAGE;
-use crate::ptx::{Launch, parse};
+use cuda::memory::GARBAGE;
+use cuda::ptx::{Launch, parse};
 
 /// Two warps run `before` and then `culprit`, which the message must name.
 #[track_caller]

@@ -1,8 +1,8 @@
 //! The driver's rules, through its exports.
 
-use crate::driver::status::*;
-use crate::driver::{Handle, allocation::*, capture::*, context::*, event::*};
-use crate::driver::{hooks::*, module::*, stream::*};
+use cuda::driver::status::*;
+use cuda::driver::{Handle, allocation::*, capture::*, context::*, event::*};
+use cuda::driver::{hooks::*, module::*, stream::*};
 use std::ffi::CString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -75,7 +75,7 @@ fn work_runs_only_as_far_as_the_host_waits() {
     gpu.increment(word).unwrap();
     cuEventRecord(event, gpu.stream).unwrap();
     gpu.increment(word).unwrap();
-    assert_eq!(read(word, non_blocking), crate::memory::GARBAGE as u32);
+    assert_eq!(read(word, non_blocking), cuda::memory::GARBAGE as u32);
     assert_eq!(cuEventQuery(event), Err(NOT_READY));
     assert_eq!([cuEventSynchronize(event), cuEventQuery(event)], [Ok(()); 2]);
     assert_eq!(read(word, non_blocking), 1);

@@ -2,8 +2,8 @@ mod driver;
 mod faults;
 mod instructions;
 
-use crate::memory::{Kind, Memory};
-use crate::ptx::{Launch, parse};
+use cuda::memory::{Kind, Memory};
+use cuda::ptx::{Launch, parse};
 
 /// A module whose kernel has `%out` pointing at its parameter's buffer, `%thread` set, and `%own`
 /// pointing at the thread's 8 bytes of the buffer.
