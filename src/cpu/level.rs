@@ -36,16 +36,15 @@ pub fn set(tier: Tier) -> bool {
 
 #[inline(always)]
 pub fn current() -> Tier {
-    #[cold]
-    fn first_look() -> Tier {
-        set(best());
-        best()
-    }
     match IN_USE.load(Relaxed) {
         3 => Tier::Avx512,
         2 => Tier::Avx2,
         1 => Tier::Baseline,
-        _ => first_look(),
+        _ => {
+            std::hint::cold_path();
+            set(best());
+            best()
+        }
     }
 }
 
@@ -66,24 +65,23 @@ macro_rules! with_simd {
                 $body
             }};
         }
-        #[cfg(target_arch = "x86_64")]
-        let result = {
-            use fearless_simd::x86::{Avx2, Avx512, Sse2};
-            use $crate::cpu::level::{Tier, current};
-            #[allow(unused_unsafe)]
-            match current() {
-                // SAFETY: `current` gives only a tier that this processor has.
-                Tier::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
-                // SAFETY: as above.
-                Tier::Avx2 => run_with!(unsafe { Avx2::assume_supported() }),
-                // SAFETY: every x86-64 has SSE2.
-                Tier::Baseline => run_with!(unsafe { Sse2::assume_supported() }),
-            }
-        };
-        #[cfg(target_arch = "aarch64")]
         #[allow(unused_unsafe)]
-        // SAFETY: every 64-bit Arm that Rust targets with an operating system has NEON.
-        let result = run_with!(unsafe { fearless_simd::aarch64::Neon::assume_supported() });
+        let result = cfg_select! {
+            target_arch = "x86_64" => {{
+                use fearless_simd::x86::{Avx2, Avx512, Sse2};
+                use $crate::cpu::level::{Tier, current};
+                match current() {
+                    // SAFETY: `current` gives only a tier that this processor has.
+                    Tier::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
+                    // SAFETY: as above.
+                    Tier::Avx2 => run_with!(unsafe { Avx2::assume_supported() }),
+                    // SAFETY: every x86-64 has SSE2.
+                    Tier::Baseline => run_with!(unsafe { Sse2::assume_supported() }),
+                }
+            }}
+            // SAFETY: every 64-bit Arm that Rust targets with an operating system has NEON.
+            _ => run_with!(unsafe { fearless_simd::aarch64::Neon::assume_supported() }),
+        };
         result
     }};
 }

@@ -1,10 +1,9 @@
 //! lipv's own helper threads. Nothing here allocates, so a full heap costs speed and nothing else.
 
-use crate::platform;
+use crate::platform::{self, Sleeper};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
-use std::sync::{Condvar, Mutex};
 
 pub const MOST_THREADS: usize = 1024;
 /// Some 20 microseconds. A helper that waited for longer would take a core from the host.
@@ -61,7 +60,8 @@ struct Helper;
 
 impl platform::Thread for Helper {
     fn run(number: usize) -> ! {
-        let bell = Bell::default();
+        // SAFETY: the bell stays here for good.
+        let bell = Bell { state: AWAKE.into(), sleeper: unsafe { Sleeper::new() } };
         BELLS[number].store((&raw const bell).cast_mut(), SeqCst);
         loop {
             READERS.fetch_add(1, SeqCst);
@@ -84,8 +84,7 @@ fn ring(number: usize) {
     if let Some(bell) = unsafe { BELLS[number].load(SeqCst).as_ref() }
         && bell.state.swap(RUNG, SeqCst) == ASLEEP
     {
-        drop(bell.lock.lock());
-        bell.wake.notify_one();
+        bell.sleeper.wake();
     }
 }
 
@@ -93,20 +92,17 @@ const AWAKE: u8 = 0;
 const RUNG: u8 = 1;
 const ASLEEP: u8 = 2;
 
-#[derive(Default)]
 struct Bell {
     state: AtomicU8,
-    lock: Mutex<()>,
-    wake: Condvar,
+    sleeper: Sleeper,
 }
 
 impl Bell {
     fn wait(&self) {
         if !spin_until(|| self.state.load(SeqCst) == RUNG)
-            && let Ok(held) = self.lock.lock()
             && self.state.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst).is_ok()
         {
-            drop(self.wake.wait_while(held, |()| self.state.load(SeqCst) == ASLEEP));
+            self.sleeper.sleep_while(|| self.state.load(SeqCst) == ASLEEP);
         }
         self.state.store(AWAKE, SeqCst);
     }

@@ -1,7 +1,7 @@
 //! The exponential.
 
 use super::polynomials::{EXP_DOUBLE, EXP_SINGLE};
-use super::real::{Bits, Real, unlikely};
+use super::real::{Bits, Real};
 use std::f64::consts::{LN_2, LOG2_E};
 
 /// (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
@@ -43,7 +43,7 @@ pub fn scaled_exp<R: Real>(x: R, mantissa: R, exponent: R) -> R {
         [usual],
         #[inline(always)]
         || {
-            unlikely();
+            std::hint::cold_path();
             // Past 2000 the reduction is meaningless, and the result is 0 or infinite anyway.
             let reduced = R::select(x.constant(2000.0).lt(x.abs()), mantissa, reduced);
             // With the same margin, each half of the power is a normal number.

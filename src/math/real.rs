@@ -98,11 +98,6 @@ pub trait Real:
     }
 }
 
-/// Tells the compiler that this branch is seldom taken.
-#[cold]
-#[inline(always)]
-pub fn unlikely() {}
-
 /// Horner's rule on every `stride`th coefficient.
 #[inline(always)]
 fn horner<R: Real>(x: R, coefficients: &[f64], stride: usize, scale: R) -> R {

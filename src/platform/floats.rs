@@ -4,6 +4,7 @@
 //! the work and switches back, and nothing outside it does floating-point arithmetic.
 
 use std::arch::asm;
+use std::hint::cold_path;
 
 /// `work` must not unwind.
 #[inline(always)]
@@ -33,6 +34,7 @@ pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
         if saved[0] & !STICKY_FLAGS == DEFAULT {
             return call(&mut work);
         }
+        cold_path();
         asm!(
             "ldmxcsr [r12 + 4]",
             "call {call}",
@@ -52,6 +54,7 @@ pub fn with_default_floats<W: FnMut() -> i32>(mut work: W) -> i32 {
         if saved == 0 {
             return call(&mut work);
         }
+        cold_path();
         asm!(
             "msr fpcr, xzr",
             "bl {call}",

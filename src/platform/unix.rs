@@ -2,6 +2,7 @@
 
 use super::thread::{Release, STACK_BYTES, Thread};
 use libc::{c_void, pthread_attr_t};
+use std::cell::UnsafeCell;
 use std::ffi::CStr;
 use std::mem::{transmute, zeroed};
 use std::ptr::{null_mut, without_provenance_mut};
@@ -47,9 +48,59 @@ fn stack_overhead(attributes: &pthread_attr_t) -> usize {
     }
 }
 
-/// On ELF the linker's `-z nodelete` sees to that. macOS never unloads a library that has
-/// thread-local variables, as Rust's runtime does.
-pub fn stay_loaded() {}
+/// Idle threads, [`ThreadKey`] and the handler of forks run lipv's code, so dlclose must not unmap
+/// the library that contains it. That may be a plug-in of the host's, whose link lipv has no say in.
+pub fn stay_loaded() {
+    use libc::*;
+    // SAFETY: the name is the loader's own, and nothing new is loaded.
+    unsafe {
+        let mut found: Dl_info = zeroed();
+        if dladdr(stay_loaded as *const c_void, &mut found) != 0
+            && dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE).is_null()
+        {
+            // lipv is in the program itself, which should not find this error later.
+            dlerror();
+        }
+    }
+}
+
+/// Where one thread sleeps until another wakes it. Rust's `Mutex` and `Condvar` allocate on macOS.
+pub struct Sleeper {
+    lock: UnsafeCell<libc::pthread_mutex_t>,
+    woken: UnsafeCell<libc::pthread_cond_t>,
+}
+
+impl Sleeper {
+    /// # Safety
+    /// It must not move once it has been used.
+    pub unsafe fn new() -> Self {
+        Self {
+            lock: libc::PTHREAD_MUTEX_INITIALIZER.into(),
+            woken: libc::PTHREAD_COND_INITIALIZER.into(),
+        }
+    }
+
+    pub fn sleep_while(&self, condition: impl Fn() -> bool) {
+        // SAFETY: both are initialised and have not moved, and the wait holds the lock.
+        unsafe {
+            libc::pthread_mutex_lock(self.lock.get());
+            while condition() {
+                libc::pthread_cond_wait(self.woken.get(), self.lock.get());
+            }
+            libc::pthread_mutex_unlock(self.lock.get());
+        }
+    }
+
+    /// Call it once the condition is false. Taking the lock waits out a sleeper that saw it true.
+    pub fn wake(&self) {
+        // SAFETY: both are initialised and have not moved.
+        unsafe {
+            libc::pthread_mutex_lock(self.lock.get());
+            libc::pthread_mutex_unlock(self.lock.get());
+            libc::pthread_cond_signal(self.woken.get());
+        }
+    }
+}
 
 /// A number that no other living thread has.
 pub fn thread_id() -> usize {
@@ -59,15 +110,15 @@ pub fn thread_id() -> usize {
 
 /// How many processors this thread may run on, where the system can say.
 pub fn allowed_processors() -> Option<usize> {
-    #[cfg(target_os = "linux")]
-    // SAFETY: the set has the stated size.
-    unsafe {
-        let mut set = zeroed();
-        let known = libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set) == 0;
-        known.then(|| libc::CPU_COUNT(&set) as usize)
+    cfg_select! {
+        // SAFETY: the set has the stated size.
+        target_os = "linux" => unsafe {
+            let mut set = zeroed();
+            let known = libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set) == 0;
+            known.then(|| libc::CPU_COUNT(&set) as usize)
+        },
+        _ => None,
     }
-    #[cfg(not(target_os = "linux"))]
-    None
 }
 
 pub fn in_each_forked_child(handler: unsafe extern "C" fn()) {

@@ -3,6 +3,7 @@
 use super::thread::{Release, STACK_BYTES, Thread};
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut, without_provenance};
+use std::sync::{Condvar, Mutex};
 use windows_sys::Win32::Foundation::CloseHandle;
 use windows_sys::Win32::System::Environment::GetEnvironmentVariableA;
 use windows_sys::Win32::System::LibraryLoader::*;
@@ -29,6 +30,31 @@ pub fn stay_loaded() {
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
     // SAFETY: with that flag, the name is any address in the module.
     unsafe { GetModuleHandleExW(flags, stay_loaded as *const u16, &mut null_mut()) };
+}
+
+/// Where one thread sleeps until another wakes it. On Windows these two never allocate.
+#[derive(Default)]
+pub struct Sleeper {
+    lock: Mutex<()>,
+    woken: Condvar,
+}
+
+impl Sleeper {
+    /// # Safety
+    /// As on Unix, it must not move once it has been used.
+    pub unsafe fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn sleep_while(&self, condition: impl Fn() -> bool) {
+        drop(self.lock.lock().map(|held| self.woken.wait_while(held, |()| condition())));
+    }
+
+    /// Call it once the condition is false. Taking the lock waits out a sleeper that saw it true.
+    pub fn wake(&self) {
+        drop(self.lock.lock());
+        self.woken.notify_one();
+    }
 }
 
 /// A number that no other living thread has.
