@@ -22,23 +22,23 @@ SHARED := liblipv.so
 LOADED := liblipv.so.$(ABI_VERSION)
 endif
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
-RELEASE := $(TARGET_DIR)/release
 VENV ?= build/venv
 LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,"$(CURDIR)/build"
-CMAKE_FLAGS := -DLIPV_CARGO_BUILD="$(CARGO) build" -DLIPV_TARGET_DIR="$(TARGET_DIR)"
+CMAKE_DIR ?= build/cmake
+# Tools that recipes run would look for make's job server, which only a recursive make can reach.
+unexport MAKEFLAGS MFLAGS
+SIDE_BY_SIDE := --no-print-directory --jobs=3 --output-sync=target
 
 .PHONY: library run header install lint bench bench-c bench-python gpu-binaries pictures clean
-.PHONY: test test-all test-debug test-python test-oldest-torch
+.PHONY: test test-all test-binaries test-rust test-quick test-debug
+.PHONY: test-python test-packages test-oldest-torch
 
 library: build/$(SHARED)
 
-$(RELEASE)/$(SHARED): Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
+build/$(SHARED): Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
 	$(CARGO) build --release --locked
-	@touch $@
-
-build/$(SHARED): $(RELEASE)/$(SHARED)
 	@mkdir -p build
-	@install -m 755 $< build/$(LOADED)
+	@install -m 755 "$(TARGET_DIR)/release/$(SHARED)" build/$(LOADED)
 	@ln -sf $(LOADED) $@
 
 build/%: examples/%.c build/$(SHARED)
@@ -48,41 +48,56 @@ run: build/variance
 	@build/variance $(ARGS)
 
 header:
-	@touch build.rs
-	LIPV_HEADER=include/lipv.h $(CARGO) check --locked
+	LIPV_HEADER=include/lipv.h $(CARGO) check --locked --features header
 
 install:
-	cmake -S . -B build/cmake $(CMAKE_FLAGS) -DCMAKE_INSTALL_LIBDIR:STRING="$(LIBDIR)"
-	cmake --build build/cmake
-	DESTDIR="$(DESTDIR)" cmake --install build/cmake --prefix "$(PREFIX)"
+	cmake -S . -B $(CMAKE_DIR) -DLIPV_CARGO="$$(command -v $(CARGO))" -DLIPV_TARGET_DIR="$(TARGET_DIR)" \
+		-DCMAKE_INSTALL_LIBDIR:STRING="$(LIBDIR)"
+	cmake --build $(CMAKE_DIR)
+	DESTDIR="$(DESTDIR)" cmake --install $(CMAKE_DIR) --prefix "$(PREFIX)"
+
+$(VENV)/bin/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
 
 # A virtual environment with one of the dependency groups of pyproject.toml.
 .PRECIOUS: $(VENV)/.%
-$(VENV)/.%: pyproject.toml
-	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --quiet --group $*
+$(VENV)/.%: pyproject.toml | $(VENV)/bin/uv
+	$(VENV)/bin/uv pip install --quiet --python $(VENV) --group $*
 	@touch $@
 
-python/lipv/$(SHARED): $(RELEASE)/$(SHARED)
+python/lipv/$(SHARED): build/$(SHARED)
 	install -m 755 $< $@
 
-PTXAS_DIR := $$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cu13/bin)
+WITH_PTXAS := PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cu13/bin)"
 # A file of tests is quick unless it imports PyTorch, runs the docs or builds packages.
 TORCH_TESTS := $(shell grep -lE '^(import|from) (lipv\.)?(torch|diffusers|openai)' tests/python/test_*.py)
-SLOW_TESTS := $(TORCH_TESTS) $(patsubst %,tests/python/test_%.py,dist docs from_source)
-QUICK_TESTS := $(filter-out $(SLOW_TESTS),$(wildcard tests/python/test_*.py))
+PACKAGE_TESTS := $(patsubst %,tests/python/test_%.py,docs from_source)
+QUICK_TESTS := $(filter-out $(TORCH_TESTS) $(PACKAGE_TESTS) %/test_dist.py,$(wildcard tests/python/test_*.py))
 
-test: build/$(SHARED) python/lipv/$(SHARED) $(VENV)/.test
-	PATH="$$PATH:$(PTXAS_DIR)" $(CARGO) test --release --locked --workspace
+test:
+	@$(MAKE) $(SIDE_BY_SIDE) test-binaries $(VENV)/.test
+	@$(MAKE) $(SIDE_BY_SIDE) test-rust test-quick
+
+# The kernels compile on one core, so what the tests need compiles meanwhile on the others.
+test-binaries:
+	$(CARGO) test --release --locked --workspace --no-run
+
+test-rust: $(VENV)/.test
+	$(WITH_PTXAS) $(CARGO) test --release --locked --workspace
+
+test-quick: python/lipv/$(SHARED) $(VENV)/.test
 	$(VENV)/bin/pytest $(QUICK_TESTS)
 
 # The dev profile checks assertions, overflows and the preconditions of unsafe functions.
 test-debug: $(VENV)/.test
-	PATH="$$PATH:$(PTXAS_DIR)" $(CARGO) test --locked --test abi
+	$(WITH_PTXAS) $(CARGO) test --locked --test abi
 
 test-python: python/lipv/$(SHARED) $(VENV)/.all
-	$(VENV)/bin/pytest $(QUICK_TESTS:%=--ignore=%) --ignore=tests/python/test_dist.py
+	$(VENV)/bin/pytest $(TORCH_TESTS)
+
+test-packages: python/lipv/$(SHARED) $(VENV)/.all
+	$(VENV)/bin/pytest $(filter-out $(TORCH_TESTS),$(PACKAGE_TESTS))
 
 # The oldest that pyproject.toml allows, in an environment of its own.
 test-oldest-torch: python/lipv/$(SHARED)
@@ -92,14 +107,15 @@ test-oldest-torch: python/lipv/$(SHARED)
 include examples/cifar10/cifar10.mk
 include packaging/cross.mk
 
-# Most of the time goes on compiling the kernels, which uses one core, so two halves run side by side.
-test-all: test $(VENV)/.all $(VENV)/.dist $(CROSS)/bin/cargo
-	$(MAKE) test-windows test-dist test-debug & other=$$!; \
-		$(MAKE) test-python test-oldest-torch test-arm; status=$$?; wait $$other && exit $$status
+# The longest come first.
+test-all: test
+	@$(MAKE) $(SIDE_BY_SIDE) test-python test-arm test-windows test-oldest-torch test-debug test-packages test-dist
 
 lint: $(VENV)/.all
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	@mkdir -p build
+	LIPV_HEADER=build/lipv.h $(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
+	@diff include/lipv.h build/lipv.h || { echo 'The header is stale: run `make header`.'; false; }
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
@@ -133,7 +149,7 @@ pictures: build/train $(VENV)/.bench
 
 # What tests/gpu.sh needs, so that the machine with the GPU needs no Rust.
 gpu-binaries: build/$(SHARED) python/lipv/$(SHARED)
-	install -s $$($(CARGO) test --release --locked --test abi --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p') build/abi-tests
+	install -s $$($(CARGO) test --release --locked --test abi --no-run --message-format=json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') build/abi-tests
 
 clean:
 	rm -rf build dist python/lipv/$(SHARED)

@@ -1,14 +1,39 @@
-//! Generates the header, and sets how the shared library links.
+//! Sets how the shared library links, and for `make header` generates the header.
 
-use std::{env, path::PathBuf};
+use std::env;
 
 /// The last version that broke old programs. The Makefile and CMakeLists.txt read this line.
 const ABI_VERSION: &str = "0.2";
 
 fn main() {
-    println!("cargo::rerun-if-changed=src");
-    println!("cargo::rerun-if-env-changed=LIPV_HEADER");
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "header")]
+    write_header();
 
+    // The tests compile C for the same target.
+    let variable = |name| env::var(name).unwrap();
+    println!("cargo::rustc-env=LIPV_TARGET={}", variable("TARGET"));
+    println!("cargo::rustc-env=LIPV_HOST={}", variable("HOST"));
+
+    // These are not `cdylib` arguments, which cargo would pass on to crates that depend on this one.
+    let link = |argument: &str| println!("cargo::rustc-link-arg=-Wl,{argument}");
+    match variable("CARGO_CFG_TARGET_OS").as_str() {
+        "windows" => {}
+        "macos" => link(&format!("-install_name,@rpath/liblipv.{ABI_VERSION}.dylib")),
+        _ => link(&format!("-soname,liblipv.so.{ABI_VERSION}")),
+    }
+    // Only GNU's formats hold debug information in the library itself. See `strip` in Cargo.toml.
+    if variable("CARGO_CFG_TARGET_ENV") == "gnu" && variable("DEBUG") == "false" {
+        link("--strip-debug");
+    }
+}
+
+#[cfg(feature = "header")]
+fn write_header() {
+    let path = env::var("LIPV_HEADER").expect("LIPV_HEADER says where the header goes");
+    println!("cargo::rerun-if-env-changed=LIPV_HEADER");
+    println!("cargo::rerun-if-changed={path}");
+    println!("cargo::rerun-if-changed=src");
     let config = cbindgen::Config {
         language: cbindgen::Language::C,
         header: Some(include_str!("src/abi/preamble.h").trim_end().into()),
@@ -40,26 +65,5 @@ fn main() {
         .with_config(config)
         .generate()
         .expect("cbindgen could not read the sources");
-    header.write_to_file(PathBuf::from(env::var_os("OUT_DIR").unwrap()).join("lipv.h"));
-    if let Some(path) = env::var_os("LIPV_HEADER") {
-        header.write_to_file(path);
-    }
-
-    // The tests compile C for the same target.
-    println!("cargo::rustc-env=LIPV_TARGET={}", env::var("TARGET").unwrap());
-    println!("cargo::rustc-env=LIPV_HOST={}", env::var("HOST").unwrap());
-
-    // The name is not given as a `cdylib` argument, since cargo would pass that on to the crates
-    // that depend on this one.
-    match env::var("CARGO_CFG_TARGET_OS").unwrap().as_str() {
-        "windows" => {}
-        "macos" => {
-            println!("cargo::rustc-link-arg=-Wl,-install_name,@rpath/liblipv.{ABI_VERSION}.dylib")
-        }
-        _ => {
-            println!("cargo::rustc-link-arg=-Wl,-soname,liblipv.so.{ABI_VERSION}");
-            // Idle threads run this code, so dlclose must not unmap any library that contains it.
-            println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-        }
-    }
+    header.write_to_file(path);
 }

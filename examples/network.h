@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH = 256, LAYERS = 4, WIDTH = 64, FREQUENCIES = 7 };
+#ifndef BATCH
+#define BATCH 256
+#endif
+enum { LAYERS = 4, WIDTH = 64, FREQUENCIES = 7 };
 static const int widths[LAYERS + 1] = {2 + 2 * FREQUENCIES, WIDTH, WIDTH, WIDTH, 4};
 
 // Row WIDTH of a layer is its bias.

@@ -4,7 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SAMPLES = 100000, STEPS = 100 };
+#ifndef STEPS
+#define STEPS 100
+#endif
+enum { SAMPLES = 100000 };
 static const double weight[2] = {0.3, 0.7}, centre[2] = {-2, 1}, width = 0.5;
 
 static void check(lipv_status status) {

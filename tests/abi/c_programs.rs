@@ -83,8 +83,11 @@ fn valgrind_finds_nothing_in_the_examples() {
     // The pool's idle threads outlive main, so their stacks are "possibly lost".
     let flags =
         ["--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect"];
-    for (example, arguments) in [(&VARIANCE, &[][..]), (&SAMPLE, &[]), (&TRAIN, &["3"])] {
-        succeed(Command::new("valgrind").args(flags).arg(&**example).args(arguments));
+    // valgrind is slow, so two examples make the same calls with less work.
+    let sample = compile("examples/sample.c", "brief-sample", &["-DSTEPS=4", "-llipv"]);
+    let train = compile("examples/train.c", "brief-train", &["-DBATCH=9", "-llipv"]);
+    for (example, arguments) in [(&*VARIANCE, &[][..]), (&sample, &[]), (&train, &["3"])] {
+        succeed(Command::new("valgrind").args(flags).arg(example).args(arguments));
     }
 }
 

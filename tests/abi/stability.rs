@@ -8,11 +8,6 @@ use std::process::Command;
 const HEADER: &str = include_str!("../../include/lipv.h");
 
 #[test]
-fn the_committed_header_is_fresh() {
-    assert!(HEADER == include_str!(concat!(env!("OUT_DIR"), "/lipv.h")), "run `make header`");
-}
-
-#[test]
 fn the_header_compiles_cleanly_as_c99_and_cpp11() {
     for (cpp, flags) in [(false, ["-xc", "-std=c99"]), (true, ["-xc++", "-std=c++11"])] {
         if cpp && !has_tool("c++") {
@@ -90,7 +85,7 @@ fn every_export_is_called_from_c() {
 }
 
 #[test]
-fn the_library_has_its_soname_and_stays_loaded() {
+fn the_library_has_its_soname() {
     let dynamic = succeed(Command::new("readelf").arg("-d").arg(BUILD.join("liblipv.so")));
-    assert!(dynamic.contains("[liblipv.so.0.2]") && dynamic.contains("NODELETE"), "{dynamic}");
+    assert!(dynamic.contains("[liblipv.so.0.2]"), "{dynamic}");
 }

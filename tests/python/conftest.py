@@ -34,7 +34,8 @@ def prefix(tmp_path_factory):
     """An installation that was staged in one place and then moved to another."""
     need("cmake")
     folder = tmp_path_factory.mktemp("install")
-    run("make", "install", "PREFIX=/opt/lipv", f"DESTDIR={folder / 'stage'}", cwd=ROOT)
+    settings = "PREFIX=/opt/lipv", f"DESTDIR={folder}/stage", f"CMAKE_DIR={folder}/cmake"
+    run("make", "install", *settings, cwd=ROOT)
     return (folder / "stage/opt/lipv").rename(folder / "moved")
 
 

@@ -58,6 +58,9 @@ def test_a_dylib_has_its_processor_install_name_and_oldest_macos(platform, proce
     # LC_ID_DYLIB with its name 24 bytes in, and LC_BUILD_VERSION with the version 12 bytes in.
     assert re.search(rb"(?s)\x0d\0\0\0.{20}@rpath/liblipv\.0\.2\.dylib\0", dylib[:8192])
     assert re.search(rb"(?s)\x32\0\0\0.{4}\x01\0\0\0\0\0\x0d\0", dylib[:8192])
+    # LC_SYMTAB has the strings' offset 16 bytes in. macOS 27 refuses one that is misaligned.
+    strings = re.search(rb"(?s)\x02\0\0\0\x18\0\0\0.{8}(.{4})", dylib[:8192])[1]
+    assert int.from_bytes(strings, "little") % 8 == 0
 
 
 def test_the_archive_runs_the_main_job_without_rust(tmp_path):

@@ -1,11 +1,12 @@
 """What builds lipv from its source: pip, and a Rust library that depends on it."""
 
-import os
+import shutil
 import sys
 
+import lipv
 import pytest
 from conftest import ROOT, need, run
-from test_install import VARIANCES, assert_prints
+from test_install import VARIANCES, assert_prints, assert_survives_unloading
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +31,19 @@ def sources(tmp_path_factory):
     return {"sdist": sdist, "git": f"git+file://{folder}"}
 
 
-# Saves compiling the dependencies twice.
+# The sdist's files are older than the build from git, so cargo only checks that they are all there.
 SHARED_BUILD = {"SKBUILD_CMAKE_DEFINE": f"LIPV_TARGET_DIR={ROOT}/target/pip"}
 
 
-@pytest.mark.parametrize("source", ["sdist", "git"])
+@pytest.mark.parametrize("source", ["git", "sdist"])
 def test_pip_installs(sources, source, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)
     python = tmp_path / "bin/python"
     run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **SHARED_BUILD)
-    installed = {
-        line.split("==")[0] for line in run(python, "-m", "pip", "list", "--format=freeze").split()
-    }
-    assert installed - {"pip", "setuptools"} == {"lipv", "numpy"}
+    listed = run(python, "-m", "pip", "list", "--format=freeze").split()
+    installed = dict(line.split("==") for line in listed)
+    assert installed.keys() - {"pip", "setuptools"} == {"lipv", "numpy"}
+    assert installed["lipv"] == lipv.__version__
     code = "import lipv; print(lipv.learned_variance([-1, 0, 1], 0.2, 0.72, 0.9), lipv.__file__)"
     assert_prints(f"{VARIANCES}.*{tmp_path}", run(python, "-c", code, cwd=tmp_path))
     (package,) = tmp_path.glob("lib/*/site-packages/lipv")
@@ -50,17 +51,17 @@ def test_pip_installs(sources, source, tmp_path):
     assert all((package / path.relative_to(ROOT / "python/lipv")).exists() for path in sources)
 
 
-def test_a_rust_library_that_depends_on_lipv_keeps_its_own_name(tmp_path):
+def test_a_rust_library_that_depends_on_lipv_keeps_its_own_name_and_can_be_unloaded(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/lib.rs").write_text("pub use lipv::lipv_version;")
     (tmp_path / "Cargo.toml").write_text(
         '[package]\nname = "user"\nedition = "2024"\n[lib]\ncrate-type = ["cdylib"]\n'
         f'[dependencies]\nlipv = {{ path = "{ROOT}" }}\n'
         # As lipv's own, so that what is built already can serve.
-        '[profile.release]\ncodegen-units = 1\nstrip = "debuginfo"\n'
+        '[profile.release]\ncodegen-units = 1\nstrip = "none"\n'
     )
     (tmp_path / "Cargo.lock").write_text((ROOT / "Cargo.lock").read_text())
-    target = os.environ.get("CARGO_TARGET_DIR", ROOT / "target/pip")
-    run("cargo", "build", "--release", "--target-dir", target, cwd=tmp_path)
-    dynamic = run("readelf", "-d", f"{target}/release/libuser.so")
-    assert "liblipv" not in dynamic and "NODELETE" in dynamic
+    run("cargo", "build", "--release", "--target-dir", ROOT / "target/pip", cwd=tmp_path)
+    library = shutil.copy(ROOT / "target/pip/release/libuser.so", tmp_path / "liblipv.so")
+    assert "liblipv" not in run("readelf", "-d", library)
+    assert_survives_unloading(tmp_path)

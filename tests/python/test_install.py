@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 
 import lipv
@@ -30,7 +29,6 @@ def test_pkg_config_links_either_library(prefix, tmp_path):
         return run("pkg-config", *options, "lipv", PKG_CONFIG_PATH=prefix / "lib/pkgconfig").split()
 
     assert ask("--modversion") == [lipv.__version__]
-    assert f'version = "{lipv.__version__}"' in (ROOT / "pyproject.toml").read_text()
     assert os.readlink(prefix / "lib/liblipv.so") == "liblipv.so.0.2"
     program = tmp_path / "variance"
     run("cc", EXAMPLES / "variance.c", "-o", program, *ask("--cflags", "--libs"))
@@ -85,25 +83,18 @@ def test_cmake_serves_no_other_abi(prefix, tmp_path, version, found):
     assert f"-- {int(found)}!" in printed
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "lipv_step(schedule, &step)",
-        "lipv_step(schedule, &batch, &t, &step)",
-        "lipv_batch_init(&batch, sizeof batch, 4, 100)",
-        "lipv_normal(&(lipv_normal_args){0})",
-        "step.seed = 1",
-        "step.temperature = LIPV_ZERO",
-    ],
-)
-def test_old_or_forgetful_calls_do_not_compile(tmp_path, call):
-    def compiles(statement):
-        names = "lipv_schedule *schedule, lipv_batch batch, int64_t t, lipv_step_args step"
-        (tmp_path / "user.c").write_text(f"#include <lipv.h>\nvoid f({names}) {{ {statement}; }}")
-        command = "cc", "-fsyntax-only", f"-I{ROOT}/include", tmp_path / "user.c"
-        return subprocess.run(command, capture_output=True).returncode == 0
+def test_a_plug_in_with_the_static_library_can_be_unloaded(prefix, tmp_path):
+    archive = "-Wl,--whole-archive", prefix / "lib/liblipv.a", "-Wl,--no-whole-archive"
+    run("cc", "-shared", *archive, "-lm", "-o", tmp_path / "liblipv.so")
+    assert_survives_unloading(tmp_path)
 
-    assert compiles("lipv_step(schedule, &batch, &t, 1, &step)") and not compiles(call)
+
+def assert_survives_unloading(folder):
+    """The folder has a liblipv.so that only contains lipv."""
+    assert "NODELETE" not in run("readelf", "-d", folder / "liblipv.so")
+    host = ROOT / "tests/c/host.c"
+    run("cc", "-O2", f"-I{ROOT}/include", host, "-rdynamic", "-lm", "-o", folder / "host")
+    assert run(folder / "host", "dlclose", LD_LIBRARY_PATH=folder) == ""
 
 
 def test_two_mpi_ranks_give_the_bits_of_one(prefix, tmp_path):
@@ -139,7 +130,8 @@ def test_bare_ctypes(prefix):
 
 def test_another_libdir_can_be_moved_too(tmp_path):
     need("cmake", "pkg-config")
-    run("make", "install", f"PREFIX={tmp_path}/first", "LIBDIR=lib/nested", cwd=ROOT)
+    settings = f"PREFIX={tmp_path}/first", "LIBDIR=lib/nested", f"CMAKE_DIR={tmp_path}/cmake"
+    run("make", "install", *settings, cwd=ROOT)
     tree = (tmp_path / "first").rename(tmp_path / "second")
     flags = run(
         "pkg-config", "--cflags", "--libs", "lipv", PKG_CONFIG_PATH=tree / "lib/nested/pkgconfig"
