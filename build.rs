@@ -56,6 +56,7 @@ fn write_header() {
         "job/loss",
         "abi/variance",
         "abi/schedule",
+        "abi/numbers",
         "abi/batch",
         "abi/library",
     ];

@@ -60,6 +60,9 @@ module lipv
   integer(c_int32_t), parameter :: LIPV_VARIANCE_FIXED_SMALL = 1
   integer(c_int32_t), parameter :: LIPV_VARIANCE_FIXED_LARGE = 2
   integer(c_int32_t), parameter :: LIPV_VARIANCE_FITTED = 3
+  integer(c_int32_t), parameter :: LIPV_SAMPLER_DDPM = 0
+  integer(c_int32_t), parameter :: LIPV_SAMPLER_DDIM = 1
+  integer(c_int32_t), parameter :: LIPV_SAMPLER_MULTISTEP = 2
 
   integer(c_int32_t), parameter :: LIPV_OBJECTIVE_HYBRID = 0
   integer(c_int32_t), parameter :: LIPV_OBJECTIVE_VLB = 1
@@ -71,6 +74,7 @@ module lipv
   real(c_double), parameter :: LIPV_PAPER_VB_WEIGHT = -1073741824.0_c_double
   real(c_double), parameter :: LIPV_LARGEST_PIXEL = 2.0_c_double
   integer(c_size_t), parameter :: LIPV_MAX_STEPS = 10000000
+  integer(c_size_t), parameter :: LIPV_TABLE_COLUMNS = 23
 
   type, bind(c) :: lipv_coefficients
     integer(c_size_t) :: struct_size = 72
@@ -110,6 +114,9 @@ module lipv
     type(c_ptr) :: uncond = c_null_ptr
     real(c_double) :: guidance_scale = 0
     type(c_ptr) :: classifier_grad = c_null_ptr
+    integer(c_int32_t) :: sampler = 0, reserved = 0
+    real(c_double) :: eta = 0
+    type(c_ptr) :: previous_x0 = c_null_ptr
   end type
 
   type, bind(c) :: lipv_loss_args
@@ -267,6 +274,14 @@ module lipv
       type(c_ptr), value :: schedule
       integer(c_int64_t), value :: t
       type(lipv_coefficients), intent(inout) :: out
+    end function
+
+    function lipv_schedule_table(schedule, out, capacity) bind(c)
+      import
+      integer(c_int32_t) :: lipv_schedule_table
+      type(c_ptr), value :: schedule
+      real(c_double), intent(inout) :: out(*)
+      integer(c_size_t), value :: capacity
     end function
 
     function lipv_batch_init(batch, struct_size, dtype, samples, sample_size) bind(c)

@@ -209,6 +209,15 @@
 // lipv_schedule_fit. The network's output has no v channels.
 #define LIPV_VARIANCE_FITTED 3
 
+// sampler: the paper's, which adds noise of the learned, fixed or fitted variance.
+#define LIPV_SAMPLER_DDPM 0
+
+// sampler: DDIM. Like the next, it uses no v, and `variance` only says whether there are v channels.
+#define LIPV_SAMPLER_DDIM 1
+
+// sampler: DDIM made second-order by previous_x0. It needs the fewest steps.
+#define LIPV_SAMPLER_MULTISTEP 2
+
 // objective: mse + vb_weight * vb, with the gradient of vb reaching v only.
 #define LIPV_OBJECTIVE_HYBRID 0
 
@@ -232,8 +241,11 @@
 // The largest |x0| that counts as a pixel. It allows for bicubic resizing, which can reach 1.89.
 #define LIPV_LARGEST_PIXEL 2.0
 
-// The most training steps that a schedule may have. Each kept step takes about 200 bytes.
+// The most training steps that a schedule may have. Each kept step takes about 250 bytes.
 #define LIPV_MAX_STEPS 10000000
+
+// The numbers in each row of lipv_schedule_table.
+#define LIPV_TABLE_COLUMNS 23
 
 // A chain of timesteps with its tables. It never changes, and threads may share it.
 //
@@ -346,7 +358,7 @@ typedef struct {
   void *x_prev;
   // Receives x_prev before its noise is added, unless NULL.
   void *mean;
-  // Receives log(Sigma), unless NULL.
+  // Receives log(Sigma), unless NULL. Only the paper's sampler has one.
   void *log_variance;
   // Receives the predicted x0 after clipping or thresholding, unless NULL.
   void *x0;
@@ -355,6 +367,7 @@ typedef struct {
   // Set this in place of noise, and lipv generates the noise. The call advances it.
   lipv_generator *generator;
   // Scales the noise. The default is 1. At 0 there is none, so no generator or noise is needed.
+  // But samples then lose nearly all their spread: to sample without noise, use DDIM or multistep.
   double temperature;
   // Dynamic thresholding, in place of clip: x0 becomes clamp(x0, -s, s) / s, where s is this
   // quantile of the sample's |x0|, clamped to [1, threshold_max]. It is in (0, 1]. An x0 that is
@@ -367,8 +380,22 @@ typedef struct {
   const void *uncond;
   // The default is 1.
   double guidance_scale;
-  // Classifier guidance: the mean moves by Sigma times this, which has the shape of x.
+  // Classifier guidance, in the shape of x. The paper's sampler moves the mean by Sigma times this.
+  // The others move x0, after its clipping, by (1 - alpha_bar) / sqrt(alpha_bar) times this.
   const void *classifier_grad;
+  // One of LIPV_SAMPLER_*. The default is the paper's.
+  int32_t sampler;
+  // Leave this at 0.
+  int32_t reserved;
+  // How much new noise DDIM and multistep add: eta * sqrt(beta_tilde), up to all the noise that
+  // x_prev has. At the default, 0, no generator or noise is needed.
+  double eta;
+  // For multistep, the x0 that the call at the chain's next higher timestep wrote for these same
+  // samples. It may be the same buffer as x0. lipv cannot tell where it came from, so pass NULL at
+  // the first step of each run, also one that starts part of the way down, and after skipping or
+  // repeating a step. If only some samples are starting, fill theirs with NaN, which means none.
+  // The other samplers ignore it.
+  const void *previous_x0;
 } lipv_step_args;
 
 // The tensors and options of lipv_loss. Start one with lipv_loss_init. It needs model_output,
@@ -474,8 +501,8 @@ lipv_status lipv_variance_f32(const float *v,
 // Makes a schedule of the caller's betas. Each must be in (0, 1], and only the last may be 1.
 lipv_status lipv_schedule_from_betas(const double *betas, size_t steps, lipv_schedule **out);
 
-// Makes a schedule whose betas are evenly spaced from beta_start to beta_end. 0 for either means
-// OpenAI's default: 1e-4 and 0.02, each times 1000 / steps.
+// Makes a schedule whose betas are evenly spaced from beta_start to beta_end. 0 for both means
+// OpenAI's defaults: 1e-4 and 0.02, each times 1000 / steps. 0 for only one is refused.
 lipv_status lipv_schedule_linear(size_t steps,
                                  double beta_start,
                                  double beta_end,
@@ -504,7 +531,8 @@ lipv_status lipv_schedule_with_zero_terminal_snr(const lipv_schedule *schedule,
 
 // Makes a schedule with a shorter chain. `spacing` is written as in OpenAI's code: a count such as
 // "250", a count for each equal section of the T steps such as "10,15,20", or "ddim25". Letter case
-// and spaces between the parts do not matter.
+// and spaces between the parts do not matter, except that text which could be one number with a
+// thousands separator, such as "1,000", is refused unless its commas have spaces after them.
 //
 // The betas are recomputed between the kept steps. Like the next two functions, this chooses
 // among all the training steps, also when `schedule` is already respaced.
@@ -554,6 +582,21 @@ lipv_status lipv_schedule_timesteps(const lipv_schedule *schedule, int64_t *out,
 // Fills in the numbers of the step at timestep t.
 lipv_status lipv_schedule_at(const lipv_schedule *schedule, int64_t t, lipv_coefficients *out);
 
+// Writes a row of LIPV_TABLE_COLUMNS numbers for each step, in sampling order. `capacity` is the
+// number of rows that `out` has room for. With a = alpha_bar and p = alpha_bar_prev, the columns are:
+//
+//     0 to 7    those of lipv_coefficients, from beta to gap
+//     8 to 12   sqrt(a), sqrt(1 - a), sqrt(p), sqrt(1 - p) and sqrt(beta_tilde)
+//     13        1 / sqrt(a), or NaN where a step refuses to divide by that even in doubles
+//     14        1 at the chain's lowest timestep, and otherwise 0
+//     15        the multistep sampler's factor on x0 - previous_x0
+//     16        -log(1 - a) - a
+//     17 to 19  gap / 2, log(Sigma) at v = 0, and mean_x0 / sqrt(Sigma at v = -1)
+//     20 to 22  the same three with the fitted variance as Sigma at v = 1, or NaN without a fit
+lipv_status lipv_schedule_table(const lipv_schedule *schedule,
+                                double *out,
+                                size_t capacity);
+
 // Describes `samples` samples of `sample_size` elements each, on the CPU. struct_size is
 // sizeof(lipv_batch).
 lipv_status lipv_batch_init(lipv_batch *batch,
@@ -590,7 +633,8 @@ lipv_status lipv_normal(const lipv_batch *batch, lipv_generator *generator, void
 //
 //     x_prev = mean + temperature * sqrt(Sigma) * noise
 //
-// No noise is added at the chain's lowest timestep, which a sampler takes last.
+// DDIM and multistep have another mean, and eta^2 * beta_tilde in place of Sigma. No noise is added
+// at the chain's lowest timestep, which a sampler takes last.
 lipv_status lipv_step(const lipv_schedule *schedule,
                       const lipv_batch *batch,
                       const int64_t *t,

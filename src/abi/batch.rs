@@ -101,7 +101,8 @@ pub unsafe extern "C" fn lipv_normal(
 ///
 ///     x_prev = mean + temperature * sqrt(Sigma) * noise
 ///
-/// No noise is added at the chain's lowest timestep, which a sampler takes last.
+/// DDIM and multistep have another mean, and eta^2 * beta_tilde in place of Sigma. No noise is added
+/// at the chain's lowest timestep, which a sampler takes last.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_step(
     schedule: *const lipv_schedule,
@@ -113,7 +114,8 @@ pub unsafe extern "C" fn lipv_step(
     // SAFETY: the caller's pointers.
     guard(|| unsafe {
         let (handle, batch, steps) = read(schedule, batch, t, t_count)?;
-        let args: &lipv_step_args = Options::read("args", args)?;
+        let spare = &mut None;
+        let args = lipv_step_args::read_any_size("args", args, spare)?;
         let state =
             (!args.generator.is_null()).then(|| read_generator(args.generator)).transpose()?;
         run::<Step>(&Job::step(batch, steps, args, state.as_ref())?, Some(handle))?;

@@ -8,10 +8,12 @@
 mod batch;
 mod guard;
 mod library;
+mod numbers;
 mod schedule;
 mod variance;
 
 pub use batch::*;
 pub use library::*;
+pub use numbers::*;
 pub use schedule::*;
 pub use variance::*;

@@ -5,7 +5,7 @@ use crate::error::status::lipv_status;
 use crate::error::{Result, refuse, require, reserve};
 use crate::job::Extent;
 use crate::job::constants::*;
-use crate::job::options::{check_size, unknown};
+use crate::job::options::unknown;
 use crate::schedule::Schedule;
 use crate::schedule::betas::{Betas, check_steps};
 use crate::schedule::spacing::{self, Spacing};
@@ -85,8 +85,8 @@ pub unsafe extern "C" fn lipv_schedule_from_betas(
     }
 }
 
-/// Makes a schedule whose betas are evenly spaced from beta_start to beta_end. 0 for either means
-/// OpenAI's default: 1e-4 and 0.02, each times 1000 / steps.
+/// Makes a schedule whose betas are evenly spaced from beta_start to beta_end. 0 for both means
+/// OpenAI's defaults: 1e-4 and 0.02, each times 1000 / steps. 0 for only one is refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lipv_schedule_linear(
     steps: size_t,
@@ -149,7 +149,8 @@ pub unsafe extern "C" fn lipv_schedule_with_zero_terminal_snr(
 
 /// Makes a schedule with a shorter chain. `spacing` is written as in OpenAI's code: a count such as
 /// "250", a count for each equal section of the T steps such as "10,15,20", or "ddim25". Letter case
-/// and spaces between the parts do not matter.
+/// and spaces between the parts do not matter, except that text which could be one number with a
+/// thousands separator, such as "1,000", is refused unless its commas have spaces after them.
 ///
 /// The betas are recomputed between the kept steps. Like the next two functions, this chooses
 /// among all the training steps, also when `schedule` is already respaced.
@@ -284,59 +285,6 @@ pub unsafe extern "C" fn lipv_schedule_timesteps(
             // SAFETY: the caller's buffer has room for `capacity` elements.
             unsafe { out.add(index).write(t.into()) };
         }
-        Ok(())
-    })
-}
-
-/// The numbers of one step, for callers with kernels of their own.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-pub struct lipv_coefficients {
-    /// Set this to sizeof(lipv_coefficients) before the call.
-    pub struct_size: size_t,
-    /// 1 - alpha_bar / alpha_bar_prev.
-    pub beta: c_double,
-    pub alpha_bar: c_double,
-    /// alpha_bar at the previous timestep, or 1 at the chain's lowest timestep.
-    pub alpha_bar_prev: c_double,
-    /// (1 - alpha_bar_prev) / (1 - alpha_bar) * beta, which is 0 at the chain's lowest timestep.
-    pub beta_tilde: c_double,
-    /// The posterior mean is mean_x0 * x0 + mean_x * x.
-    pub mean_x0: c_double,
-    pub mean_x: c_double,
-    /// log(Sigma) at v = -1. This is log(beta_tilde), except at the lowest timestep: see
-    /// lipv_variance_at.
-    pub min_log_variance: c_double,
-    /// log(beta) - min_log_variance, without the cancellation of that subtraction.
-    pub gap: c_double,
-}
-
-/// Fills in the numbers of the step at timestep t.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn lipv_schedule_at(
-    schedule: *const lipv_schedule,
-    t: i64,
-    out: *mut lipv_coefficients,
-) -> lipv_status {
-    // SAFETY: the caller's pointers, of which `out` has the size that it states.
-    guard(|| unsafe {
-        let schedule = &handle(schedule)?.schedule;
-        Extent::of("out", out.cast::<size_t>(), 1).check()?;
-        let struct_size = out.cast::<size_t>().read();
-        check_size::<lipv_coefficients>(struct_size)?;
-        let position = schedule.find("t", t)?;
-        let (link, step) = (schedule.links[position], schedule.table.doubles[position]);
-        out.write(lipv_coefficients {
-            struct_size,
-            beta: link.own.lost,
-            alpha_bar: link.after().kept,
-            alpha_bar_prev: link.before.kept,
-            beta_tilde: link.beta_tilde(),
-            mean_x0: step.mean_from_x0,
-            mean_x: step.mean_from_x,
-            min_log_variance: step.log_middle - step.half_gap,
-            gap: 2.0 * step.half_gap,
-        });
         Ok(())
     })
 }

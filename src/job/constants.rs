@@ -63,6 +63,13 @@ pub const LIPV_VARIANCE_FIXED_LARGE: i32 = 2;
 /// lipv_schedule_fit. The network's output has no v channels.
 pub const LIPV_VARIANCE_FITTED: i32 = 3;
 
+/// sampler: the paper's, which adds noise of the learned, fixed or fitted variance.
+pub const LIPV_SAMPLER_DDPM: i32 = 0;
+/// sampler: DDIM. Like the next, it uses no v, and `variance` only says whether there are v channels.
+pub const LIPV_SAMPLER_DDIM: i32 = 1;
+/// sampler: DDIM made second-order by previous_x0. It needs the fewest steps.
+pub const LIPV_SAMPLER_MULTISTEP: i32 = 2;
+
 /// objective: mse + vb_weight * vb, with the gradient of vb reaching v only.
 pub const LIPV_OBJECTIVE_HYBRID: i32 = 0;
 /// objective: vb alone, with its gradient reaching the mean channels and v.

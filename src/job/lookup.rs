@@ -97,7 +97,7 @@ impl<'a> StepLookup<'a> {
             position < self.usable,
             LIPV_ERROR_ZERO_SNR,
             "{name} is {t}, where alpha_bar is {:?}: at zero SNR epsilon prediction cannot give \
-             x0, so use v_prediction or sample",
+             x0, so use v_prediction or sample. Nor can DDIM or multistep take classifier_grad there",
             self.schedule.links[position].after().kept
         );
         Ok(())

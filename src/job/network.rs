@@ -27,10 +27,8 @@ impl Job<'_> {
         if let (Some(steps), LIPV_VARIANCE_FITTED) = (&mut self.steps, variance) {
             steps.table = steps.schedule.fitted_table()?;
         }
-        // Epsilon prediction divides by the signal, which the highest timesteps may lack.
-        let double = self.is_double();
-        if let (Some(steps), Prediction::Epsilon) = (&mut self.steps, self.choices.prediction) {
-            steps.usable = steps.schedule.steps_with_signal(double);
+        if self.choices.prediction == Prediction::Epsilon {
+            self.need_signal();
         }
         require!(
             clip >= 0.0,
@@ -42,6 +40,15 @@ impl Job<'_> {
             (self.choices.limit, self.settings.limit) = (Limit::Clip, clip);
         }
         Ok(())
+    }
+
+    /// For a job that divides by the signal, which the highest timesteps may lack.
+    #[inline(always)]
+    pub(super) fn need_signal(&mut self) {
+        let double = self.is_double();
+        if let Some(steps) = &mut self.steps {
+            steps.usable = steps.schedule.steps_with_signal(double);
+        }
     }
 
     /// Where its channels are.
@@ -119,16 +126,20 @@ fn explain_size(size: usize, elements: usize, paired: bool) -> Result {
         LIPV_ERROR_MISSING,
         "model_output_size is not set: give the number of elements that the network wrote"
     );
-    let remedy = match size {
-        _ if size == elements => {
+    let remedy = match size == elements {
+        true => {
             ". It has no v channels, so set variance to LIPV_VARIANCE_FIXED_SMALL, \
              LIPV_VARIANCE_FIXED_LARGE or LIPV_VARIANCE_FITTED"
         }
-        _ if size == 2 * elements => {
-            ". It has v channels, which neither a fixed variance nor a separate v goes with"
-        }
-        _ => ", counted in elements",
+        false => ", counted in elements",
     };
+    // Naming a size here would lead the caller to halve it, which mixes v up with the mean channels.
+    require!(
+        size != 2 * elements,
+        LIPV_ERROR_CONFLICT,
+        "model_output has v channels, so set variance to LIPV_VARIANCE_LEARNED_RANGE and leave v \
+         NULL, whatever the sampler. Do not change model_output_size"
+    );
     refuse!(
         LIPV_ERROR_CONFLICT,
         "model_output_size is {size}, but x has {elements} elements and so it must be {needed}{remedy}"

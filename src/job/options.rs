@@ -5,11 +5,11 @@ use crate::error::status::LIPV_ERROR_ENUM;
 use crate::error::{Refusal, Result, refusal, require};
 
 /// A struct that starts with `struct_size` and `struct_tag`, and that only its init call can make.
-///
-/// So far each has had one size. One that grows must still accept the sizes that were released.
-pub trait Options: Sized {
+pub trait Options: Sized + Default {
     const INIT: &str;
     const TAG: u64;
+    /// Its size in 0.2.0, which programs built then still pass. Later fields default to 0.
+    const FIRST_SIZE: usize = size_of::<Self>();
 
     /// Stores `self` with its size and tag.
     ///
@@ -17,10 +17,12 @@ pub trait Options: Sized {
     /// `to` must have `size` bytes.
     unsafe fn initialise(self, to: *mut Self, size: usize) -> Result {
         Extent::of("the struct", to.cast::<u64>(), 1).check()?;
-        check_size::<Self>(size)?;
+        if size != Self::FIRST_SIZE {
+            check_size::<Self>(size)?;
+        }
         // SAFETY: the caller's promise, and the struct starts with these two.
         unsafe {
-            to.write(self);
+            to.cast::<u8>().copy_from_nonoverlapping((&raw const self).cast(), size);
             to.cast::<[u64; 2]>().write([size as u64, Self::TAG]);
         }
         Ok(())
@@ -41,6 +43,28 @@ pub trait Options: Sized {
         );
         // SAFETY: as above.
         Ok(unsafe { &*from })
+    }
+
+    /// `read`, for a struct that has grown. One of the first size is completed in `spare`.
+    ///
+    /// # Safety
+    /// As for `read`.
+    #[inline(always)]
+    unsafe fn read_any_size<'a>(
+        name: &'static str,
+        from: *const Self,
+        spare: &'a mut Option<Self>,
+    ) -> Result<&'a Self> {
+        Extent::of(name, from.cast::<u64>(), 1).check()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if from.cast::<[u64; 2]>().read() != [Self::FIRST_SIZE as u64, Self::TAG] {
+                return Self::read(name, from);
+            }
+            let whole = spare.insert(Self::default());
+            (&raw mut *whole).cast::<u8>().copy_from_nonoverlapping(from.cast(), Self::FIRST_SIZE);
+            Ok(whole)
+        }
     }
 }
 

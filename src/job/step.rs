@@ -4,9 +4,9 @@ use super::batch::{Draw, lipv_batch, lipv_generator};
 use super::constants::*;
 use super::description::Job;
 use super::lookup::StepLookup;
-use super::options::{Options, finite};
-use crate::error::{Result, require};
-use crate::math::form::{Input, Limit};
+use super::options::{Options, finite, unknown};
+use crate::error::{Result, refuse, require};
+use crate::math::form::{Input, Limit, Sampler};
 use crate::math::step::Step;
 use libc::{c_double, c_void, size_t};
 
@@ -47,7 +47,7 @@ pub struct lipv_step_args {
     pub x_prev: *mut c_void,
     /// Receives x_prev before its noise is added, unless NULL.
     pub mean: *mut c_void,
-    /// Receives log(Sigma), unless NULL.
+    /// Receives log(Sigma), unless NULL. Only the paper's sampler has one.
     pub log_variance: *mut c_void,
     /// Receives the predicted x0 after clipping or thresholding, unless NULL.
     pub x0: *mut c_void,
@@ -57,6 +57,7 @@ pub struct lipv_step_args {
     /// Set this in place of noise, and lipv generates the noise. The call advances it.
     pub generator: *mut lipv_generator,
     /// Scales the noise. The default is 1. At 0 there is none, so no generator or noise is needed.
+    /// But samples then lose nearly all their spread: to sample without noise, use DDIM or multistep.
     pub temperature: c_double,
 
     /// Dynamic thresholding, in place of clip: x0 becomes clamp(x0, -s, s) / s, where s is this
@@ -70,13 +71,29 @@ pub struct lipv_step_args {
     pub uncond: *const c_void,
     /// The default is 1.
     pub guidance_scale: c_double,
-    /// Classifier guidance: the mean moves by Sigma times this, which has the shape of x.
+    /// Classifier guidance, in the shape of x. The paper's sampler moves the mean by Sigma times this.
+    /// The others move x0, after its clipping, by (1 - alpha_bar) / sqrt(alpha_bar) times this.
     pub classifier_grad: *const c_void,
+
+    /// One of LIPV_SAMPLER_*. The default is the paper's.
+    pub sampler: i32,
+    /// Leave this at 0.
+    pub reserved: i32,
+    /// How much new noise DDIM and multistep add: eta * sqrt(beta_tilde), up to all the noise that
+    /// x_prev has. At the default, 0, no generator or noise is needed.
+    pub eta: c_double,
+    /// For multistep, the x0 that the call at the chain's next higher timestep wrote for these same
+    /// samples. It may be the same buffer as x0. lipv cannot tell where it came from, so pass NULL at
+    /// the first step of each run, also one that starts part of the way down, and after skipping or
+    /// repeating a step. If only some samples are starting, fill theirs with NaN, which means none.
+    /// The other samplers ignore it.
+    pub previous_x0: *const c_void,
 }
 
 impl Options for lipv_step_args {
     const INIT: &str = "lipv_step_init";
     const TAG: u64 = u64::from_le_bytes(*b"lipvSTEP");
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, sampler);
 }
 
 impl<'a> Job<'a> {
@@ -110,11 +127,41 @@ impl<'a> Job<'a> {
             "guidance_scale is {:?}, but there is no uncond to guide from",
             args.guidance_scale
         );
+        job.take_sampler(args)?;
         job.take_noise(args, generator)?;
         if args.threshold_quantile != 0.0 || args.threshold_max != 0.0 {
             job.take_threshold(args)?;
         }
         Ok(job)
+    }
+
+    #[inline(always)]
+    fn take_sampler(&mut self, args: &lipv_step_args) -> Result {
+        match args.sampler {
+            LIPV_SAMPLER_DDPM if args.eta == 0.0 => return Ok(()),
+            LIPV_SAMPLER_DDPM => refuse!(
+                LIPV_ERROR_CONFLICT,
+                "eta is {:?}, but the paper's sampler has none: choose DDIM or multistep",
+                args.eta
+            ),
+            LIPV_SAMPLER_DDIM => {}
+            LIPV_SAMPLER_MULTISTEP => {
+                self.input(Input::PreviousX0, "previous_x0", args.previous_x0);
+            }
+            other => return Err(unknown("sampler", other, "LIPV_SAMPLER_")),
+        }
+        self.choices.sampler = Sampler::Ddim;
+        // Long before this it renews all of the noise, and its square must be finite as a float.
+        self.settings.eta = finite("eta", args.eta, 0.0)?.min(1e18);
+        require!(
+            args.log_variance.is_null(),
+            LIPV_ERROR_CONFLICT,
+            "log_variance is set, but only the paper's sampler has one"
+        );
+        if !args.classifier_grad.is_null() {
+            self.need_signal();
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -125,7 +172,9 @@ impl<'a> Job<'a> {
             LIPV_ERROR_CONFLICT,
             "both noise and generator are set: choose one"
         );
-        if args.x_prev.is_null() || args.temperature == 0.0 || self.is_empty() {
+        let adds_noise =
+            args.temperature > 0.0 && (args.sampler == LIPV_SAMPLER_DDPM || args.eta > 0.0);
+        if args.x_prev.is_null() || !adds_noise || self.is_empty() {
             return Ok(());
         }
         require!(

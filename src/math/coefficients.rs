@@ -55,6 +55,13 @@ numbers! {
         log_middle,
         /// -log(1 - a) - a
         prior_offset,
+        /// signal and noise_level at the previous timestep.
+        signal_prev,
+        noise_level_prev,
+        /// sqrt(beta_tilde), which is 0 at the lowest timestep.
+        root_beta_tilde,
+        /// How far the multistep sampler carries on the change in x0 since the step above.
+        extrapolation,
     }
 }
 
@@ -76,6 +83,7 @@ numbers! {
     Settings {
         guidance_scale,
         temperature,
+        eta,
         /// The limit of clipping, or the largest threshold.
         limit,
         /// Where the quantile lies between its two order statistics.

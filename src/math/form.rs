@@ -1,6 +1,6 @@
 //! Which tensors a job has, and which of the options that select code it has chosen.
 
-pub const INPUTS: usize = 7;
+pub const INPUTS: usize = 8;
 pub const FACTORS: usize = 3;
 pub const OUTPUTS: usize = 4;
 pub const AVERAGES: usize = 3;
@@ -18,6 +18,8 @@ pub enum Input {
     Uncond,
     ClassifierGrad,
     Mask,
+    /// The x0 that the step above predicted.
+    PreviousX0,
 }
 
 /// What has a value for each sample.
@@ -94,6 +96,7 @@ pub struct Choices {
     pub prediction: Prediction,
     pub variance: VarianceKind,
     pub limit: Limit,
+    pub sampler: Sampler,
     pub objective: Objective,
     pub data: Data,
 }
@@ -129,6 +132,14 @@ pub enum Limit {
     None,
     Clip,
     Threshold,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Sampler {
+    #[default]
+    Ddpm,
+    /// With [`Input::PreviousX0`] it is the multistep sampler.
+    Ddim,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The reverse step, from the network's raw output to x at the previous timestep.
 
-use super::form::{Choices, Form, Input, Limit, Prediction, Set};
+use super::form::{Choices, Form, Input, Limit, Prediction, Sampler, Set};
 use super::formula::{Elements, Formula, by_timestep, read_v};
 use super::real::Real;
 use super::variance::deviation_at_any_step;
@@ -38,15 +38,12 @@ impl Formula for Step {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, v) = (e.coefficients(), read_v(e));
-        let deviation = deviation_at_any_step(v, step.half_gap, step.root_middle);
-        let x = e.read(Input::X);
+        let (step, x) = (e.coefficients(), e.read(Input::X));
         let x0 = limited(e, predicted_x0(e, x));
-
-        let mut mean = step.mean_from_x0.mul_add(x0, step.mean_from_x * x);
-        if e.has(Input::ClassifierGrad) {
-            mean = (deviation * deviation).mul_add(e.read(Input::ClassifierGrad), mean);
-        }
+        let Gaussian { x0, mean, deviation, log_variance } = match e.form().choices.sampler {
+            Sampler::Ddpm => ddpm(e, x, x0),
+            Sampler::Ddim => ddim(e, x, x0),
+        };
         let mut x_prev = mean;
         if e.has(Input::Noise) {
             [x_prev] = by_timestep(
@@ -60,7 +57,7 @@ impl Formula for Step {
 
         e.write(Self::X_PREV, x_prev);
         e.write(Self::MEAN, mean);
-        e.write(Self::LOG_VARIANCE, step.log_variance(v));
+        e.write(Self::LOG_VARIANCE, log_variance);
         e.write(Self::X0, x0);
     }
 
@@ -71,6 +68,60 @@ impl Formula for Step {
         let size = predicted_x0(e, e.read(Input::X)).abs();
         Some(E::Real::select(size.le(size.constant(E::Real::LARGEST)), size, size.constant(0.0)))
     }
+}
+
+/// What a sampler draws x_prev from, and the x0 that it ends up predicting.
+struct Gaussian<R> {
+    x0: R,
+    mean: R,
+    deviation: R,
+    /// Only the paper's sampler is ever asked for this.
+    log_variance: R,
+}
+
+/// The paper's sampler: the posterior's mean, with the network's variance.
+#[inline(always)]
+fn ddpm<E: Elements>(e: &E, x: E::Real, x0: E::Real) -> Gaussian<E::Real> {
+    let (step, v) = (e.coefficients(), read_v(e));
+    let deviation = deviation_at_any_step(v, step.half_gap, step.root_middle);
+    let mut mean = step.mean_from_x0.mul_add(x0, step.mean_from_x * x);
+    if e.has(Input::ClassifierGrad) {
+        mean = (deviation * deviation).mul_add(e.read(Input::ClassifierGrad), mean);
+    }
+    Gaussian { x0, mean, deviation, log_variance: step.log_variance(v) }
+}
+
+/// DDIM (Song and others, 2021). With the x0 of the step above it aims further along the line
+/// through both, as DPM-Solver++ (2M) does (Lu and others, 2022).
+///
+/// ```text
+/// keep = sqrt((1 - p - eta^2 beta_tilde) / (1 - a))
+/// mean = (sqrt(p) - keep sqrt(a)) aim + keep x
+/// ```
+#[inline(always)]
+fn ddim<E: Elements>(e: &E, x: E::Real, mut x0: E::Real) -> Gaussian<E::Real> {
+    let (step, eta, zero) = (e.coefficients(), e.settings().eta, x.constant(0.0));
+    if e.has(Input::ClassifierGrad) {
+        let reach = step.noise_level * step.noise_level * step.inverse_signal;
+        x0 = reach.mul_add(e.read(Input::ClassifierGrad), x0);
+    }
+    let mut aim = x0;
+    if e.has(Input::PreviousX0) {
+        let above = e.read(Input::PreviousX0);
+        // A NaN stands for none, and fails this comparison.
+        let change = E::Real::select(zero.le(above.abs()), x0 - above, zero);
+        aim = x0 + step.extrapolation.scales(change);
+    }
+
+    // keep^2 goes linearly in eta^2 from DDIM's to the posterior's, and in that form nothing cancels.
+    let (at_zero, at_one) = (step.noise_level_prev / step.noise_level, step.mean_from_x);
+    let share = eta * eta;
+    let square = share.mul_add(at_one * at_one, (-share + 1.0) * (at_zero * at_zero));
+    // An eta above 1 can ask for more new noise than x_prev has in all.
+    let keep = square.at_least(zero).sqrt();
+    let deviation = (eta * step.root_beta_tilde).at_most(step.noise_level_prev);
+    let mean = (-keep).mul_add(step.signal, step.signal_prev).mul_add(aim, keep * x);
+    Gaussian { x0, mean, deviation, log_variance: zero }
 }
 
 #[inline(always)]

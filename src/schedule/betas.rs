@@ -1,9 +1,9 @@
 //! The betas of a training chain.
 
-use crate::error::{Result, collect, require};
+use crate::error::{Result, collect, refuse, require};
 use std::f64::consts::FRAC_PI_2;
 
-/// The most training steps that a schedule may have. Each kept step takes about 200 bytes.
+/// The most training steps that a schedule may have. Each kept step takes about 250 bytes.
 pub const LIPV_MAX_STEPS: usize = 10_000_000;
 
 /// At least one beta, each in (0, 1), or 1 in the last place.
@@ -57,14 +57,21 @@ impl Betas {
 
     pub fn linear(steps: usize, start: Option<f64>, end: Option<f64>) -> Result<Self> {
         check_steps(steps)?;
-        require!(
-            steps >= 20 || end.is_some(),
-            LIPV_ERROR_RANGE,
-            "the default beta_end, 20 / steps, is above 1 for {steps} steps: give beta_end, or \
-             respace a longer schedule"
-        );
         let scale = 1000.0 / steps as f64;
-        let (start, end) = (start.unwrap_or(1e-4 * scale), end.unwrap_or(0.02 * scale));
+        let (start, end) = match (start, end) {
+            (Some(start), Some(end)) => (start, end),
+            (None, None) if steps >= 20 => (1e-4 * scale, 0.02 * scale),
+            (None, None) => refuse!(
+                LIPV_ERROR_RANGE,
+                "the default beta_end, 20 / steps, is above 1 for {steps} steps: give beta_start \
+                 and beta_end, or respace a longer schedule"
+            ),
+            _ => refuse!(
+                LIPV_ERROR_MISSING,
+                "only one of beta_start and beta_end is given: give both, since OpenAI's code \
+                 scales their defaults by 1000 / steps and diffusers does not"
+            ),
+        };
         check_ends(start, end)?;
         Self::from_fn(steps, |i| evenly(start, end, i, steps))
     }

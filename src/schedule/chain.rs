@@ -61,6 +61,17 @@ impl Link {
         self.own.lost / self.after().lost * self.before.kept.sqrt()
     }
 
+    /// The step's gain in the logarithm of the signal-to-noise ratio.
+    fn length(&self) -> f64 {
+        (self.own.lost / (self.own.kept * self.before.lost)).ln_1p()
+    }
+
+    /// To the middle of this step, but no further than half the step above. Even timesteps make
+    /// the low steps very long, and without that cap samples come out with too wide a spread.
+    fn extrapolation(&self, above: &Self) -> f64 {
+        if self.before.lost == 0.0 { 0.0 } else { (self.length() / above.length()).min(1.0) / 2.0 }
+    }
+
     /// At the lowest timestep beta_tilde is 0, and the next step's stands in for it, or beta if
     /// there is no next step.
     pub fn coefficients(&self, next: Option<&Self>) -> Coefficients<f64> {
@@ -70,21 +81,27 @@ impl Link {
             (true, Some(next)) => (next.own.lost, next.own.kept * own.lost),
             (true, None) => (1.0, 0.0),
         };
-        self.with_variances(own.lost, share, rest)
+        self.with_variances(next, own.lost, share, rest)
     }
 
     /// The same step, with the variance that suits this error of the predicted x0 in place of beta.
     /// At the lowest timestep that variance is the error itself, whatever v is.
-    pub fn fitted(&self, error: f64) -> Coefficients<f64> {
+    pub fn fitted(&self, next: Option<&Self>, error: f64) -> Coefficients<f64> {
         let doubt = self.mean_from_x0().powi(2) * error;
         match self.beta_tilde() {
-            0.0 => self.with_variances(doubt, 1.0, 0.0),
-            beta_tilde => self.with_variances(beta_tilde + doubt, beta_tilde, doubt),
+            0.0 => self.with_variances(next, doubt, 1.0, 0.0),
+            beta_tilde => self.with_variances(next, beta_tilde + doubt, beta_tilde, doubt),
         }
     }
 
     /// The variance is `top` at v = 1, and `top * share / (share + rest)` at v = -1.
-    fn with_variances(&self, top: f64, share: f64, rest: f64) -> Coefficients<f64> {
+    fn with_variances(
+        &self,
+        next: Option<&Self>,
+        top: f64,
+        share: f64,
+        rest: f64,
+    ) -> Coefficients<f64> {
         let (before, own, after) = (self.before, self.own, self.after());
         let whole = ExactSum::new(share.max(rest), share.min(rest));
         let Curve { half_gap, middle, mantissa, exponent } =
@@ -106,6 +123,10 @@ impl Link {
             exponent,
             log_middle: top.ln() - half_gap,
             prior_offset: -log_lost - after.kept,
+            signal_prev: before.kept.sqrt(),
+            noise_level_prev: before.lost.sqrt(),
+            root_beta_tilde: self.beta_tilde().sqrt(),
+            extrapolation: next.map_or(0.0, |above| self.extrapolation(above)),
         }
     }
 }

@@ -76,6 +76,10 @@ impl Schedule {
         }
     }
 
+    pub fn fitted(&self) -> Option<&Table> {
+        self.fit.as_ref().map(|fit| &fit.table)
+    }
+
     pub fn fitted_table(&self) -> Result<&Table> {
         self.fit("variance").map(|fit| &fit.table)
     }
@@ -98,7 +102,8 @@ impl Schedule {
         let links = chain::links(&training, &timesteps)?;
         let table = Table::from_fn(links.len(), |i| links[i].coefficients(links.get(i + 1)))?;
         let fit = errors.map(|errors| {
-            let fitted = |i: usize| links[i].fitted(errors[timesteps[i] as usize]);
+            let fitted =
+                |i: usize| links[i].fitted(links.get(i + 1), errors[timesteps[i] as usize]);
             Table::from_fn(links.len(), fitted).map(|table| Fit { errors, table })
         });
         Ok(Self { training, timesteps, positions, links, table, fit: fit.transpose()? })

@@ -77,8 +77,25 @@ pub fn by_text(total: usize, text: &str) -> Result<Vec<u32>> {
         Some((word, count)) if word.eq_ignore_ascii_case("ddim") => {
             by_count(total, number(count)?, Spacing::Ddim, 0)
         }
+        _ if has_thousands(total, text) => refuse!(
+            LIPV_ERROR_SPACING,
+            "the spacing \"{text:.60}\" may be one number with a thousands separator: leave the \
+             commas out, or put a space after each if they part the counts of sections"
+        ),
         _ => by_sections(total, text.split(',').map(number), text.split(',').count()),
     }
+}
+
+/// As in "1,000". "100,100" is far more than the usual chain has, so that is two counts.
+fn has_thousands(total: usize, text: &str) -> bool {
+    let Some((first, rest)) = text.trim().split_once(',') else { return false };
+    let append = |number: usize, group: &str| {
+        let group = group.parse::<usize>().ok().filter(|_| group.len() == 3)?;
+        Some(number.saturating_mul(1000).saturating_add(group))
+    };
+    let first = first.parse::<usize>().ok().filter(|first| (1..1000).contains(first));
+    let number = first.and_then(|first| rest.split(',').try_fold(first, append));
+    number.is_some_and(|number| number <= total || text.contains(",0"))
 }
 
 fn by_sections(

@@ -20,7 +20,7 @@ fn fuzz(accepts: impl Fn(u64) -> bool) {
 
 /// The step's and the loss's struct after its tag, as 8-byte words: the network's Size, two Enums,
 /// Int, Double, Pointer, a pointer that is Optional, and one that is there by Half.
-const STRUCTS: [&str; 2] = ["PSOEIED PPOOO HH DDDODO", "PSOEIED PPED OOOPOOOOOO"];
+const STRUCTS: [&str; 2] = ["PSOEIED PPOOO HH DDDODO IDO", "PSOEIED PPED OOOPOOOOOO"];
 /// No size below can reach past a part of the memory, unless it overflows.
 const PART: usize = 8 * 2 * 9 * 9;
 

@@ -15,6 +15,7 @@ mod mask;
 mod noise;
 mod properties;
 mod refusals;
+mod samplers;
 mod schedules;
 #[cfg(unix)]
 mod stability;

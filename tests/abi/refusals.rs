@@ -123,7 +123,7 @@ macro_rules! network_refusals {
             args.model_output_size = 0 => LIPV_ERROR_MISSING "model_output_size";
             args.model_output_size = 12 => LIPV_ERROR_CONFLICT "LIPV_VARIANCE_FIXED_SMALL";
             args.model_output_size = 96 => LIPV_ERROR_CONFLICT "must be 24, counted in elements";
-            args.variance = LIPV_VARIANCE_FIXED_LARGE => LIPV_ERROR_CONFLICT "has v channels";
+            args.variance = LIPV_VARIANCE_FIXED_LARGE => LIPV_ERROR_CONFLICT "has v channels, so set variance to LIPV_VARIANCE_LEARNED_RANGE";
             args.v = $f.part(9) => LIPV_ERROR_CONFLICT "has v channels";
             args.model_dtype = -1 => LIPV_ERROR_ENUM "model_dtype is -1";
             args.layout = 3 => LIPV_ERROR_ENUM "layout is 3";
@@ -165,6 +165,16 @@ fn the_step_refuses() {
         args.mean = f.part(2) => LIPV_ERROR_OVERLAP "mean overlaps x_prev";
         t_count = 2, t = f.part(2).cast() => LIPV_ERROR_OVERLAP "x_prev overlaps t";
         args.temperature = -1.0 => LIPV_ERROR_RANGE "temperature is -1.0";
+        args.sampler = 3 => LIPV_ERROR_ENUM "sampler is 3";
+        args.eta = 0.5 => LIPV_ERROR_CONFLICT "eta is 0.5";
+        args.eta = f64::NAN => LIPV_ERROR_CONFLICT "eta is NaN";
+        args.sampler = LIPV_SAMPLER_DDIM, args.eta = -0.1 => LIPV_ERROR_RANGE "eta is -0.1";
+        args.sampler = LIPV_SAMPLER_MULTISTEP, args.eta = f64::NAN => LIPV_ERROR_RANGE "eta is NaN";
+        args.sampler = LIPV_SAMPLER_DDIM, args.eta = f64::INFINITY => LIPV_ERROR_RANGE "eta is inf";
+        args.sampler = LIPV_SAMPLER_DDIM, args.eta = 1.0, args.generator = null_mut() => LIPV_ERROR_MISSING "no source of noise";
+        args.sampler = LIPV_SAMPLER_DDIM, args.log_variance = f.part(3) => LIPV_ERROR_CONFLICT "log_variance";
+        args.sampler = LIPV_SAMPLER_DDIM, args.prediction = LIPV_PREDICTION_V, args.classifier_grad = f.part(3), t = &999 => LIPV_ERROR_ZERO_SNR "classifier_grad";
+        args.sampler = LIPV_SAMPLER_MULTISTEP, args.previous_x0 = f.part(2).wrapping_add(4) => LIPV_ERROR_OVERLAP "previous_x0";
         args.guidance_scale = 4.0 => LIPV_ERROR_CONFLICT "uncond";
         args.guidance_scale = 0.0 => LIPV_ERROR_CONFLICT "uncond";
         args.guidance_scale = f64::INFINITY, args.uncond = f.part(3) => LIPV_ERROR_RANGE "guidance_scale is inf";

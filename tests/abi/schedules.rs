@@ -1,6 +1,6 @@
 //! Making and respacing schedules.
 
-use crate::support::{Schedule, assert_refused, coefficients};
+use crate::support::{Schedule, assert_refused, coefficients, ok};
 use lipv::*;
 use std::ptr::{null, null_mut};
 
@@ -124,6 +124,10 @@ fn bad_betas_are_refused() {
             LIPV_ERROR_RANGE,
             "beta_end",
         );
+        for (start, end) in [(1e-4, 0.0), (0.0, 0.02)] {
+            let made = Schedule::try_new(|out| lipv_schedule_linear(500, start, end, out));
+            refused(made, LIPV_ERROR_MISSING, "give both");
+        }
         refused(
             Schedule::try_new(|out| lipv_schedule_sigmoid(9, -1.0, 0.1, out)),
             LIPV_ERROR_RANGE,
@@ -140,6 +144,46 @@ fn bad_betas_are_refused() {
         let rescaled = Schedule::try_new(|out| lipv_schedule_with_zero_terminal_snr(single.0, out));
         refused(rescaled, LIPV_ERROR_RANGE, "2 steps");
         assert_refused(lipv_schedule_cosine(10, null_mut()), LIPV_ERROR_NULL, "out");
+    }
+}
+
+#[test]
+fn a_thousands_separator_is_not_taken_for_sections() {
+    let full = Schedule::linear(4000);
+    for text in ["1,000", " 2,500 ", "8,000", "1,000,000"] {
+        assert_refused(full.try_respace(text).unwrap_err(), LIPV_ERROR_SPACING, "thousands");
+    }
+    for (text, length) in [("2, 500", 502), ("100,100", 200), ("1,20", 21), ("10,0,0", 10)] {
+        assert_eq!(full.respace(text).timesteps().len(), length);
+    }
+}
+
+#[test]
+fn the_table_has_each_step_in_sampling_order() {
+    let schedule = Schedule::linear(1000).zero_snr().respace("5");
+    let mut rows = [[7.0; LIPV_TABLE_COLUMNS]; 5];
+    let out = rows.as_mut_ptr().cast();
+    assert_refused(
+        unsafe { lipv_schedule_table(schedule.0, out, 4) },
+        LIPV_ERROR_RANGE,
+        "capacity",
+    );
+    assert_refused(
+        unsafe { lipv_schedule_table(schedule.0, null_mut(), 5) },
+        LIPV_ERROR_NULL,
+        "out",
+    );
+    ok(unsafe { lipv_schedule_table(schedule.0, out, 5) });
+    for (row, t) in rows.iter().zip(schedule.timesteps()) {
+        let at = schedule.at(t);
+        assert_eq!(
+            [row[0], row[1], row[7], row[8]],
+            [at.beta, at.alpha_bar, at.gap, at.alpha_bar.sqrt()]
+        );
+        assert_eq!(
+            (row[13].is_nan(), row[14], row[20].is_nan()),
+            (t == 999, f64::from(t == 0), true)
+        );
     }
 }
 

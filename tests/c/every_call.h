@@ -34,7 +34,7 @@ static inline uint64_t schedule_calls(void) {
     REQUIRE(!LIPV(schedule_keep)(made[0], kept, 2, &made[8]));
     REQUIRE(!LIPV(schedule_fit)(made[4], kept, betas + 1, 2, &made[9]));
     REQUIRE(!LIPV(schedule_respace_n)(made[9], 7, LIPV_SPACING_FITTED, 0, &made[10]));
-    REQUIRE(LIPV(schedule_linear)(30, not_a_number, 0, &made[0]) == LIPV_ERROR_RANGE);
+    REQUIRE(LIPV(schedule_linear)(30, not_a_number, 0.5, &made[0]) == LIPV_ERROR_RANGE);
     REQUIRE(LIPV(variance_f64)(NULL, 0, 0.1, not_a_number, 0.5, NULL) == LIPV_ERROR_RANGE);
     REQUIRE(strstr(LIPV(last_error)(), "NaN") && LIPV(version)() && LIPV(status_string)(2));
     REQUIRE(LIPV(num_threads)() > 0 && LIPV(simd_level)() > 0 && !LIPV(set_simd_level)(LIPV_SIMD_BEST));
@@ -48,6 +48,8 @@ static inline uint64_t schedule_calls(void) {
             REQUIRE(!LIPV(schedule_at)(made[i], timesteps[j], &step));
             hash = mix(hash, &step, sizeof step);
         }
+        double table[30][LIPV_TABLE_COLUMNS];
+        REQUIRE(!LIPV(schedule_table)(made[i], table[0], 30) && table[0][0] > 0);
         LIPV(schedule_free)(made[i]);
     }
     return hash;
@@ -96,6 +98,9 @@ static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, i
     HASH(LIPV(loss)(schedule, &batch, t, BATCH, &loss), grad, 2 * bytes);
     HASH(LIPV_OK, means, sizeof means);
     HASH(LIPV(prior_bpd)(schedule, &batch, x, means), means, sizeof means);
+    step.threshold_quantile = step.threshold_max = 0, step.sampler = LIPV_SAMPLER_MULTISTEP, step.eta = 0.5;
+    step.previous_x0 = step.x0 = out, step.x_prev = grad;
+    HASH(LIPV(step)(schedule, &batch, t, BATCH, &step), grad, bytes);
     REQUIRE(!LIPV(variance_at)(schedule, &batch, t, BATCH, model, out, NULL));
     loss.mask = out;
     if (may_allocate) HASH(LIPV(loss)(schedule, &batch, t, BATCH, &loss), means, sizeof means);

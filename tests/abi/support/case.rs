@@ -49,6 +49,8 @@ pub struct Case {
     pub threshold: (f64, f64),
     pub guidance_scale: f64,
     pub temperature: f64,
+    pub sampler: i32,
+    pub eta: f64,
     pub seed: Option<u64>,
     pub draws: u64,
     pub first_sample: u64,
@@ -94,6 +96,8 @@ impl Case {
             threshold: (0.0, 0.0),
             guidance_scale: 1.0,
             temperature: 1.0,
+            sampler: LIPV_SAMPLER_DDPM,
+            eta: 0.0,
             seed: None,
             draws: 0,
             first_sample: 0,
@@ -237,10 +241,13 @@ impl Case {
                         noise: if self.seed.is_none() { b.input("noise") } else { null_mut() },
                         uncond: b.input("uncond"),
                         classifier_grad: b.input("classifier_grad"),
+                        previous_x0: b.input("previous_x0"),
                         x_prev: b.output("x_prev", "x"),
                         mean: b.output("mean", "noise"),
                         log_variance: b.output("log_variance", "classifier_grad"),
-                        x0: b.output("x0", ""),
+                        x0: b.output("x0", "previous_x0"),
+                        sampler: self.sampler,
+                        eta: self.eta,
                         generator,
                         temperature: self.temperature,
                         threshold_quantile: self.threshold.0,
@@ -308,6 +315,7 @@ impl std::fmt::Display for Case {
         let shape = (self.call, self.batch, self.size, self.dtype, self.model_dtype, self.layout);
         let maths =
             (self.prediction, self.variance, self.clip, self.threshold, self.data, self.objective);
+        write!(f, "sampler {} at eta {}, ", self.sampler, self.eta)?;
         write!(f, "{shape:?} {maths:?} seed {:?}, in place {}", self.seed, self.in_place)
     }
 }

@@ -115,9 +115,27 @@ pub fn random_case(seed: u64, large_one_in: usize) -> Case {
     }
     if r.one_in(4) {
         make_usual(&mut case, has_signal);
+    } else if call == Step && r.one_in(2) {
+        choose_another_sampler(&mut case, has_signal, r);
     }
     (case.in_place, case.placement) = (r.one_in(3), r.word());
     case
+}
+
+fn choose_another_sampler(case: &mut Case, has_signal: bool, r: &mut Random) {
+    case.sampler = r.pick(&[LIPV_SAMPLER_DDIM, LIPV_SAMPLER_MULTISTEP, LIPV_SAMPLER_MULTISTEP]);
+    case.eta = r.pick(&[0.0, 0.0, 0.5, 1.0]);
+    case.wanted.retain(|&name| name != "log_variance");
+    if case.wanted.is_empty() {
+        case.wanted.push("x_prev");
+    }
+    if !has_signal {
+        case.inputs.remove("classifier_grad");
+    }
+    if !r.one_in(4) {
+        let values = encode(&r.values(case.batch * case.size, 2.0), case.dtype);
+        case.inputs.insert("previous_x0", decode(&values, case.dtype));
+    }
 }
 
 /// The commonest options have loops of their own, which chance alone would seldom reach.

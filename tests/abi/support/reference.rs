@@ -198,6 +198,9 @@ impl Sample<'_> {
             let size = x0.iter().map(|x0| x0.size).fold(0.0, f64::max) / s;
             x0.iter_mut().for_each(|x0| *x0 = Expected { value: x0.value.clamp(-s, s) / s, size });
         }
+        if self.case.sampler != LIPV_SAMPLER_DDPM {
+            return self.ddim(x0, put);
+        }
         for (i, x0) in x0.into_iter().enumerate() {
             let variance = self.log_variance(i).value.exp();
             let of_x =
@@ -213,6 +216,40 @@ impl Sample<'_> {
             put("x_prev", Expected { value: mean.value + spread * z, size });
             put("mean", mean);
             put("log_variance", self.log_variance(i));
+            put("x0", x0);
+        }
+    }
+
+    fn ddim(&self, x0: Vec<Expected>, put: &mut dyn FnMut(&'static str, Expected)) {
+        let (a, p, eta) = (self.a, self.p, self.case.eta);
+        let variance =
+            if self.is_first { 0.0 } else { eta * eta * (1.0 - p) / (1.0 - a) * self.beta };
+        let keep = ((1.0 - p - variance) / (1.0 - a)).sqrt();
+        let h = |a: f64, p: f64| (p / (1.0 - p) * (1.0 - a) / a).ln() / 2.0;
+        let above = self.case.schedule.timesteps().into_iter().rfind(|&t| t > self.t);
+        let weight = match above.filter(|_| self.case.sampler == LIPV_SAMPLER_MULTISTEP) {
+            Some(t) if !self.is_first => {
+                (h(a, p) / h(self.case.schedule.at(t).alpha_bar, a) / 2.0).min(0.5)
+            }
+            _ => 0.0,
+        };
+        for (i, mut x0) in x0.into_iter().enumerate() {
+            if let Some(grad) = self.input("classifier_grad", i) {
+                let shift = (1.0 - a) / a.sqrt() * grad;
+                x0 = Expected { value: x0.value + shift, size: x0.size + shift.abs() };
+            }
+            let x0_above = self.input("previous_x0", i).unwrap_or(x0.value);
+            let aim = x0.value + weight * (x0.value - x0_above);
+            let of_aim = (1.0 + weight) * x0.size + weight * x0_above.abs();
+            let mean = Expected {
+                value: (p.sqrt() - keep * a.sqrt()) * aim + keep * self.get("x", i),
+                size: (p.sqrt() + keep * a.sqrt()) * of_aim + keep * self.get("x", i).abs(),
+            };
+            let z = self.generated(self.t as u32, i).unwrap_or_else(|| self.get("noise", i));
+            let spread = self.case.temperature * variance.sqrt();
+            let size = mean.size + spread * (1.0 + z.abs());
+            put("x_prev", Expected { value: mean.value + spread * z, size });
+            put("mean", mean);
             put("x0", x0);
         }
     }
