@@ -15,9 +15,11 @@ F32, F64, F16, BF16 = 1, 2, 3, 4
 DEVICE_CUDA = 1
 CHANNELS_LAST, CHANNELS_LAST_IN_MEMORY = 1, 2
 LARGEST_PIXEL = 2.0
+TABLE_COLUMNS = 23
 SPACING = {"openai": 0, "ddim": 1, "leading": 2, "trailing": 3, "linspace": 4, "fitted": 5}
 PREDICTION = {"epsilon": 0, "sample": 1, "v_prediction": 2}
 VARIANCE = {"learned_range": 0, "fixed_small": 1, "fixed_large": 2, "fitted": 3}
+SAMPLER = {"ddpm": 0, "ddim": 1, "multistep": 2}
 OBJECTIVE = {"hybrid": 0, "vlb": 1}
 DATA = {"pixels": 1, "continuous": 2, "unchecked_pixels": 3}
 
@@ -69,6 +71,9 @@ class lipv_step_args(Structure):
         ("uncond", pointer),
         ("guidance_scale", c_double),
         ("classifier_grad", pointer),
+        *_fields(c_int32, "sampler reserved"),
+        ("eta", c_double),
+        ("previous_x0", pointer),
     ]
 
 
@@ -97,7 +102,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "schedule_respace_n": [pointer, c_size_t, c_int32, c_int64, pointer],
     "schedule_keep": [pointer, pointer, c_size_t, pointer],
     "schedule_fit": [pointer, pointer, pointer, c_size_t, pointer],
-    "schedule_timesteps": [pointer, pointer, c_size_t],
+    "schedule_timesteps schedule_table": [pointer, pointer, c_size_t],
     "schedule_at": [pointer, c_int64, pointer],
     "schedule_free schedule_length": [pointer],
     "batch_init": [pointer, c_size_t, c_int32, c_size_t, c_size_t],

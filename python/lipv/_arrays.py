@@ -1,43 +1,51 @@
 """Gets at the memory of NumPy arrays, and makes new ones."""
 
 from collections.abc import Callable, Hashable, Sequence
-from ctypes import POINTER, c_uint64, cast
+from ctypes import addressof, c_char, c_void_p
 from functools import partial
-from sys import modules
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 from numpy import ndarray
 
 from ._abi import F16, F32, F64, Error, lipv_batch
-from ._memory import Array, Form, Times
+from ._generator import draw
+from ._pytorch import is_tensor, refuse_generator, rerun, tensor_side
+
+Array: TypeAlias = Any
+"""A NumPy array or a PyTorch tensor. An input may also be anything that NumPy can convert."""
+
+Shape: TypeAlias = tuple[int, ...]
 
 TYPES: dict[int, Any] = {F32: numpy.dtype("f4"), F64: numpy.dtype("f8"), F16: numpy.dtype("f2")}
 CODES: dict[Any, int] = {dtype: code for code, dtype in TYPES.items()}
+_INT64 = numpy.dtype(numpy.int64)
 
-# NumPy's C ABI puts an array's address straight after its object header, where PyArray_DATA reads
-# it. Indexed by an object's place in 8-byte words, this gives the same as array.ctypes.data in a
-# tenth of the time.
-_DATA_FIELDS = cast(object.__basicsize__, POINTER(c_uint64))
-
-
-def is_tensor(value: object) -> bool:
-    torch = modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+buffer_of: Any = (c_char * 0).from_buffer
+"""A pointer to a writable array, in a fifth of the time that `array.ctypes` takes."""
 
 
-class NumPyMemory:
-    """The `Memory` of NumPy."""
+class Form(NamedTuple):
+    """How C reads or writes one buffer."""
+
+    shape: Shape
+    code: int
+    """The element type: F32, F64, F16 or BF16."""
+    channels_inmost: bool = False
+    """Whether axis 1 varies fastest in memory, as in PyTorch's channels-last memory formats."""
+
+
+class Memory:
+    """What a call needs from an array library on one device. This is NumPy's."""
 
     on_gpu = False
 
     def adopt(self, name: str, value: Any) -> Array:
+        """Any input as an array of this library whose buffer holds its meaning, or a refusal."""
         if type(value) is ndarray and value.dtype in CODES:
             return value
         if is_tensor(value):
-            from ._storage import to_numpy
-
-            value = to_numpy(name, value)
+            value = tensor_side().to_numpy(name, value)
         try:
             array = numpy.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -55,6 +63,7 @@ class NumPyMemory:
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
     def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
+        """Adopts `arrays` in place. Equal descriptions get equal answers from the next five."""
         description: list[Hashable] = []
         for array in arrays:
             if array is None:
@@ -67,10 +76,11 @@ class NumPyMemory:
             description.append((array.shape, dtype, array.flags.num))
         return description
 
-    def code(self, array: Array) -> int:
+    def code(self, array: Array, /) -> int:
+        """The element type in which to compute. Integers count as doubles."""
         return CODES.get(array.dtype, F64)
 
-    def has_channels_inmost(self, array: Array) -> bool:
+    def has_channels_inmost(self, array: Array, /) -> bool:
         return False
 
     def fits(self, array: Array, form: Form) -> bool:
@@ -78,23 +88,36 @@ class NumPyMemory:
         return bool(is_dense and array.shape == form.shape and array.dtype == TYPES[form.code])
 
     def maker(self, form: Form) -> Callable[[], Array]:
+        """A function that makes empty arrays."""
         return partial(numpy.empty, form.shape, TYPES[form.code])
 
     def place(self, batch: lipv_batch) -> None:
-        """The defaults stand: the CPU, and lipv's own threads."""
+        """Says on which device, stream and threads a call runs. Here the defaults stand."""
 
-    def address(self, array: Array) -> int:
-        return _DATA_FIELDS[id(array) >> 3]  # type: ignore[no-any-return]
+    def address(self, array: Array, /) -> int:
+        try:
+            return addressof(buffer_of(array))
+        except TypeError:
+            return int(array.ctypes.data)
 
-    def copy(self, target: Array, source: Array) -> Array:
+    def copy(self, target: Array, source: Array, /) -> Array:
+        """Fills and returns `target`, with conversion and broadcasting."""
         target[...] = source
         return target
 
-    def times(self, t: Any) -> Times:
+    def times(self, t: Any) -> tuple[Array, bytes | c_void_p]:
+        """Timesteps as 64-bit integers, and a pointer to them."""
         array = whole_numbers("t", t)
-        return Times(array.shape, array.tobytes())
+        return array, array.tobytes()
+
+    def key(self, generator: object) -> tuple[int, int, int]:
+        """Draws from the caller's generator, or from the default one for None."""
+        if place := rerun():
+            raise refuse_generator(place)
+        return draw(generator)
 
     def writable(self, out: Any) -> Array:
+        """Adopts the caller's `out`."""
         if not (isinstance(out, ndarray) and out.flags.writeable and out.dtype.kind == "f"):
             raise Error(
                 "out must be a writable NumPy array of floats, since the inputs are NumPy's"
@@ -104,9 +127,22 @@ class NumPyMemory:
     def mark_written(self, out: Array) -> None:
         """NumPy keeps no record of writes."""
 
+    def target_for(self, out: Array, form: Form) -> Array:
+        """What to compute into: `out` itself if its form allows. `fill` then completes it."""
+        target = self.writable(out)
+        if target.shape != form.shape:
+            raise Error(f"out has shape {tuple(out.shape)}, but the result has shape {form.shape}")
+        return target if self.fits(target, form) else self.maker(form)()
 
-NUMPY = NumPyMemory()
-_INT64 = numpy.dtype(numpy.int64)
+    def fill(self, out: Array, result: Array) -> Array:
+        if result is out:
+            self.mark_written(out)
+        else:
+            self.copy(out, result)
+        return out
+
+
+NUMPY = Memory()
 
 
 def _hides_elements(value: Any, axes: int) -> bool:

@@ -1,16 +1,20 @@
 """Owns a C schedule, and knows how to make it again."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from ctypes import byref, c_int64, c_void_p, sizeof
+from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 
 from . import _abi
 from ._abi import Error, check, library
-from ._memory import Array
+from ._arrays import Array
+from ._options import signed
+from ._pytorch import constant
 
 
 class Coefficients(NamedTuple):
@@ -58,22 +62,30 @@ class Chain:
     store that text, so `from_recipe` must always read what any release wrote.
     """
 
-    def __init__(self, handle: _Handle, recipe: str) -> None:
-        self.handle, self.recipe = handle, recipe
+    to_tensor: ClassVar[Callable[[Array], Array] | None] = None
+    """Set once torch.compile has needed a table. It can only take one that exists as an input."""
+
+    def __init__(self, handle: _Handle, recipe: str, training_steps: int) -> None:
+        self.handle, self.recipe, self.training_steps = handle, recipe, training_steps
         self.length: int = library.lipv_schedule_length(handle)
+        self.has_fit = ";fit " in recipe.rpartition(";with_zero_terminal_snr")[2]
+        self.tensor = Chain.to_tensor(self.table) if Chain.to_tensor else None
+        self.uploads: dict[object, Array] = {}
 
     @staticmethod
     def named(kind: str, steps: int, *ends: float) -> "Chain":
-        return Chain(_create(kind, steps, *ends), " ".join(map(str, (kind, steps, *ends))))
+        return Chain(_create(kind, steps, *ends), " ".join(map(str, (kind, steps, *ends))), steps)
 
     @staticmethod
     def from_betas(betas: Array) -> "Chain":
         handle = _create("from_betas", betas.astype(numpy.float64).tobytes(), len(betas))
-        return Chain(handle, f"from_betas {_encode(betas, '<f8')}")
+        return Chain(handle, f"from_betas {_encode(betas, '<f8')}", len(betas))
 
     def with_zero_terminal_snr(self) -> "Chain":
         function = "with_zero_terminal_snr"
-        return Chain(_create(function, self.handle), f"{self.recipe};{function}")
+        return Chain(
+            _create(function, self.handle), f"{self.recipe};{function}", self.training_steps
+        )
 
     def keep(self, timesteps: Array) -> "Chain":
         return self.respaced("keep", timesteps.astype(numpy.int64).tobytes(), len(timesteps))
@@ -81,7 +93,7 @@ class Chain:
     def respaced(self, function: str, *arguments: object) -> "Chain":
         """Each respacing chooses among all the training steps, so only the last is recorded."""
         handle = _create(function, self.handle, *arguments)
-        return Chain(handle, self._replacing("keep", _encode(_timesteps(handle), "<u4")))
+        return self._replacing(handle, "keep", _encode(_timesteps(handle), "<u4"))
 
     def fit(self, timesteps: Array, errors: Array) -> "Chain":
         if len(timesteps) != len(errors):
@@ -89,25 +101,62 @@ class Chain:
         arrays = timesteps.astype(numpy.int64).tobytes(), errors.astype(numpy.float64).tobytes()
         handle = _create("fit", self.handle, *arrays, len(errors))
         texts = _encode(timesteps, "<u4"), _encode(errors, "<f8")
-        return Chain(handle, self._replacing("fit", *texts))
+        return self._replacing(handle, "fit", *texts)
 
-    def _replacing(self, kind: str, *arguments: str) -> str:
+    def _replacing(self, handle: _Handle, kind: str, *arguments: str) -> "Chain":
         parts = [part for part in self.recipe.split(";") if not part.startswith(f"{kind} ")]
-        return ";".join([*parts, " ".join((kind, *arguments))])
+        return Chain(handle, ";".join([*parts, " ".join((kind, *arguments))]), self.training_steps)
 
     def timesteps(self) -> NDArray[numpy.int64]:
         return _timesteps(self.handle)
+
+    @constant
+    def from_timestep(self, start: object) -> list[int]:
+        """The timesteps from `start` down, or all of them for None."""
+        if start is None:
+            return self.kept[:]
+        self.at(first := signed("start", start))
+        return self.kept[self.kept.index(first) :]
 
     def at(self, t: int) -> Coefficients:
         step = _abi.lipv_coefficients(_STEP_SIZE)
         check(library.lipv_schedule_at(self.handle, t, byref(step)))
         return Coefficients._make(_read_step(step))
 
-    def table(self, timesteps: NDArray[numpy.int64]) -> NDArray[numpy.float64]:
+    def at_each(self, timesteps: NDArray[numpy.int64]) -> NDArray[numpy.float64]:
         """The coefficients of many steps, stacked along a new first axis."""
         distinct, places = numpy.unique(timesteps.ravel(), return_inverse=True)
         rows = numpy.fromiter(map(self.at, distinct.tolist()), (numpy.float64, _FIELDS))
         return rows.T.take(places, 1).reshape(_FIELDS, *timesteps.shape)
+
+    @cached_property
+    def kept(self) -> list[int]:
+        return list(self.timesteps().tolist())
+
+    @cached_property
+    def above(self) -> dict[int, int]:
+        """The next higher timestep of each but the highest."""
+        return dict(zip(self.kept[1:], self.kept, strict=False))
+
+    @cached_property
+    def table(self) -> NDArray[numpy.float64]:
+        """The columns of lipv_schedule_table and then the next higher timestep, indexed by t.
+
+        Timesteps outside the chain have NaN, and so has one more place at the end.
+        """
+        kept, rows = self.timesteps(), numpy.empty((self.length, _abi.TABLE_COLUMNS))
+        check(library.lipv_schedule_table(self.handle, rows.ctypes.data, self.length))
+        table = numpy.full((_abi.TABLE_COLUMNS + 1, self.training_steps + 1), numpy.nan)
+        table[:-1, kept], table[-1, kept[1:]] = rows.T, kept[:-1]
+        return table
+
+    def rows(self, t: Array) -> Array:
+        """The table at these timesteps, which must all be in the chain."""
+        # Without their signs, negative timesteps are past the end too.
+        rows = self.table.take(numpy.minimum(t.view("u8"), self.training_steps).view("i8"), 1)
+        if (is_outside := numpy.isnan(rows[0])).any():
+            self.at(t[is_outside][0])
+        return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_recipe, (self.recipe,)
@@ -130,7 +179,13 @@ def from_recipe(recipe: str) -> Chain:
                 chain = Chain.from_betas(_decode(betas, "<f8"))
             case ["cosine", steps], None:
                 chain = Chain.named("cosine", int(steps))
-            case ["linear" | "scaled_linear" | "sigmoid" as kind, steps, start, end], None:
+            case ["linear", steps, start, end], None:
+                scale, ends = 1000 / int(steps), (float(start), float(end))
+                # Stored recipes may leave one end to its default without the other.
+                if any(ends):
+                    ends = ends[0] or 1e-4 * scale, ends[1] or 0.02 * scale
+                chain = Chain.named("linear", int(steps), *ends)
+            case ["scaled_linear" | "sigmoid" as kind, steps, start, end], None:
                 chain = Chain.named(kind, int(steps), float(start), float(end))
             case ["with_zero_terminal_snr"], Chain() as earlier:
                 chain = earlier.with_zero_terminal_snr()

@@ -1,20 +1,17 @@
 """The calls that need no schedule."""
 
 from collections.abc import Sequence
-from sys import modules
 from typing import Any
 
 import numpy
 from numpy import ndarray
 
 from ._abi import F32, F64, Error, check, library
-from ._arrays import CODES, NUMPY, TYPES, as_given
-from ._calls import FILL_NORMAL
-from ._generator import is_generator
-from ._key import FixedKey
-from ._memory import Array
+from ._arrays import CODES, NUMPY, TYPES, Array, as_given, buffer_of
+from ._call import NORMAL
+from ._generator import Generator, Key, is_generator
 from ._options import integer
-from ._route import pytorch
+from ._pytorch import is_compiling, is_tensor, tensor_side
 from ._run import run
 from ._scalars import run_scalars
 
@@ -39,11 +36,10 @@ def variance(
 def _from_scalars(
     v: Array, beta_t: float, a: float, p: float, rounded: bool, out: Array | None
 ) -> Array:
-    torch = modules.get("torch")
     if (
         type(v) is ndarray
         and out is None
-        and (torch is None or not torch.compiler.is_dynamo_compiling())
+        and not is_compiling()
         and (count := v.size) <= _SMALL
         and (function := (_ROUNDED if rounded else _EXACT).get(v.dtype))
         and isinstance(beta_t, float)
@@ -51,14 +47,13 @@ def _from_scalars(
         and isinstance(p, float)
     ):
         result = v.copy()
-        address = NUMPY.address(result)
-        check(function(address, count, beta_t, a, p, address))
+        pointer = buffer_of(result)
+        if status := function(pointer, count, beta_t, a, p, pointer):
+            check(status)
         return result
 
-    if torch and (
-        isinstance(v, torch.Tensor) or (out is not None and isinstance(out, torch.Tensor))
-    ):
-        return pytorch().from_scalars(v, (beta_t, a, p), rounded, out)
+    if is_tensor(v) or (out is not None and is_tensor(out)):
+        return tensor_side().from_scalars(v, (beta_t, a, p), rounded, out)
     result = run_scalars(NUMPY, v, (beta_t, a, p), rounded, out)
     return result if out is not None else as_given(result, v)
 
@@ -79,22 +74,21 @@ def normal(
     if not isinstance(shape, (tuple, list)):
         shape = [shape] if type(shape) is int else NUMPY.adopt("shape", shape).ravel().tolist()
     sizes = [integer("a length in shape", length, 0, 2**63 - 1) for length in shape]
-    if type(seed) is int or not is_generator(seed):
-        seed = FixedKey(integer("seed", seed), 0, integer("first_sample", first_sample))
+    if type(seed) is int or not (isinstance(seed, Generator) or is_generator(seed)):
+        seed = Key(integer("seed", seed), 0, integer("first_sample", first_sample))
     elif integer("first_sample", first_sample):
         raise Error("first_sample goes with a seed: give it to lipv.Generator(seed, first_sample)")
 
-    torch = modules.get("torch")
-    if torch is not None and isinstance(dtype, torch.dtype):
-        return pytorch().normal(sizes, seed, dtype, device)
+    if hasattr(dtype, "is_floating_point"):
+        return tensor_side().normal(sizes, seed, dtype, device)
     dtype = _float_type(dtype)
     if device is not None:
-        return pytorch().normal(sizes, seed, dtype.name, device)
+        return tensor_side().normal(sizes, seed, dtype.name, device)
     try:
         result = numpy.empty(sizes, dtype)
     except ValueError as error:
         raise Error(f"shape is {sizes}: {error}") from None
-    run(NUMPY, FILL_NORMAL, None, None, 0, (result,), seed)
+    run(NUMPY, NORMAL, None, None, 0, (result,), seed)
     return result
 
 

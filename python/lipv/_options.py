@@ -1,12 +1,15 @@
-"""Checks the options that are not arrays. ctypes itself would wrap a number that is too large."""
+"""Checks the options that are not arrays, for the kernel and the plain formulas alike."""
 
 import operator
 from collections.abc import Mapping
 from ctypes import byref, sizeof
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 from . import _abi
 from ._abi import Error, check, library
+
+_LARGEST = 3.4028234e38
 
 
 class StepOptions(NamedTuple):
@@ -17,15 +20,27 @@ class StepOptions(NamedTuple):
     threshold: tuple[float, float] | None = None
     guidance_scale: float = 1.0
     temperature: float = 1.0
+    sampler: str = "ddpm"
+    eta: float = 0.0
 
     def checked(self) -> "StepOptions":
         """The same options, each in its one spelling and plain type."""
-        return StepOptions(
+        checked = StepOptions(
             *_checked_network(self),
             None if self.threshold is None else _threshold(self.threshold),
-            number("guidance_scale", self.guidance_scale),
-            number("temperature", self.temperature),
+            _finite("guidance_scale", self.guidance_scale, -_LARGEST),
+            _finite("temperature", self.temperature),
+            choice("sampler", self.sampler, _abi.SAMPLER),
+            _finite("eta", self.eta),
         )
+        if checked.clip and checked.threshold:
+            raise Error("both clip and a threshold are set: choose one")
+        if checked.eta and checked.sampler == "ddpm":
+            raise Error('eta is set, but the paper\'s sampler has none: use "ddim" or "multistep"')
+        return checked
+
+    def adds_noise(self) -> bool:
+        return self.temperature > 0 and (self.sampler == "ddpm" or self.eta > 0)
 
     def struct(self) -> _abi.lipv_step_args:
         args = _abi.lipv_step_args()
@@ -33,6 +48,7 @@ class StepOptions(NamedTuple):
         _set_network(args, self)
         args.threshold_quantile, args.threshold_max = self.threshold or (0, 0)
         args.guidance_scale, args.temperature = self.guidance_scale, self.temperature
+        args.sampler, args.eta = _abi.SAMPLER[self.sampler], self.eta
         return args
 
 
@@ -47,12 +63,15 @@ class LossOptions(NamedTuple):
 
     def checked(self) -> "LossOptions":
         """The same options, each in its one spelling and plain type."""
-        return LossOptions(
+        checked = LossOptions(
             *_checked_network(self),
             choice("data", self.data, _abi.DATA),
             choice("objective", self.objective, _abi.OBJECTIVE),
-            None if self.vb_weight is None else number("vb_weight", self.vb_weight),
+            None if self.vb_weight is None else _finite("vb_weight", self.vb_weight),
         )
+        if checked.vb_weight is not None and checked.objective != "hybrid":
+            raise Error("vb_weight is set, but only the hybrid objective has one")
+        return checked
 
     def struct(self) -> _abi.lipv_loss_args:
         args = _abi.lipv_loss_args()
@@ -90,9 +109,20 @@ def _threshold(value: Any) -> tuple[float, float]:
     except (TypeError, ValueError):
         raise Error(f"threshold is {value!r}, but must be (quantile, max)") from None
     quantile = number("the threshold's quantile", quantile)
-    if not quantile > 0:
+    if not 0 < quantile <= 1:
         raise Error(f"the threshold's quantile is {quantile}, but must be in (0, 1]")
-    return quantile, number("the threshold's max", most)
+    most = number("the threshold's max", most)
+    if not most >= 1:
+        raise Error(f"the threshold's max is {most}, but must be at least 1")
+    return quantile, most
+
+
+def _finite(name: str, value: Any, least: float = 0.0) -> float:
+    result = number(name, value)
+    if not least <= result <= _LARGEST:
+        sign = "" if least else ", and not negative"
+        raise Error(f"{name} is {result}, but must be finite as a float{sign}")
+    return result
 
 
 def integer(name: str, value: Any, low: int = 0, high: int = 2**64 - 1) -> int:
@@ -101,7 +131,9 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**64 - 1) -> int:
     except TypeError:
         if not number(name, value).is_integer():
             raise Error(f"{name} is {value!r}, but must be an integer") from None
-        whole = int(float(value))
+        # A float would lose the last digits of a large number.
+        text = value.decode() if isinstance(value, bytes) else value
+        whole = int(Decimal(text) if isinstance(text, str) else text)
     if not low <= whole <= high:
         raise Error(f"{name} is {whole}, but must be from {low} to {high}")
     return whole

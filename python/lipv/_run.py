@@ -2,26 +2,134 @@
 
 import math
 import struct
+from array import array as Words
 from collections.abc import Hashable, Sequence
-from ctypes import c_void_p
-from sys import modules
-from typing import Any
+from ctypes import Structure, byref, c_size_t, c_void_p, sizeof
+from typing import Any, TypeVar
 
 import numpy
 
-from ._abi import LARGEST_PIXEL, Error, check
-from ._cache import remember
-from ._calls import Call
+from . import _abi
+from ._abi import F64, LARGEST_PIXEL, Error, check, library
+from ._arrays import Array, Memory, Shape
+from ._call import AVERAGES, Call
 from ._chain import Chain
-from ._generator import Generator, key_of
-from ._key import NO_NOISE
-from ._memory import Array, Memory, Shape
-from ._options import LossOptions, Options
-from ._out import fill, target_for
-from ._plan import Plan
+from ._generator import NO_NOISE, Generator, Key
+from ._options import LossOptions, Options, StepOptions
+from ._pytorch import is_compiling, uncompiled
+from ._shapes import Forms, forms_of
 
-_PLANS: dict[Hashable, Plan] = {}
+Entry = TypeVar("Entry")
+
+_PLANS: dict[Hashable, "Plan"] = {}
 _pack_timestep = struct.Struct("q").pack
+
+
+def remember(cache: dict[Hashable, Entry], key: Hashable, entry: Entry) -> Entry:
+    # Far more kinds of call than a training or sampling loop makes, in a few megabytes.
+    if len(cache) >= 4096:
+        cache.clear()
+    cache[key] = entry
+    return entry
+
+
+class Plan:
+    """All that can be worked out about a call before its buffers are known. It never changes."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        call: Call,
+        options: Options | None,
+        t_shape: Shape,
+        arrays: Sequence[Array],
+        channels_inmost: bool | None,
+    ) -> None:
+        row_major = forms_of(call, options, t_shape, arrays, memory.code)
+        samples = math.prod(row_major.per_sample.shape)
+        sample_size = math.prod(row_major.samples.shape) // max(samples, 1)
+
+        if channels_inmost is None:
+            channels_inmost = memory.has_channels_inmost(arrays[call.leader])
+        forms = wanted = row_major.with_channels_inmost(True) if channels_inmost else row_major
+        if channels_inmost and not _works_in_any_order(call, options, forms):
+            forms = row_major
+
+        batch = _abi.lipv_batch()
+        code = forms.samples.code
+        check(library.lipv_batch_init(byref(batch), sizeof(batch), code, samples, sample_size))
+        memory.place(batch)
+        self.batch, self.options, self.forms = bytes(batch), options, forms
+        self.t_count = c_size_t(math.prod(t_shape))
+        self.frames = math.prod(forms.per_sample.shape[1:])
+        self.needs_noise = not isinstance(options, StepOptions) or options.adds_noise()
+
+        args = _struct(options, forms) if options else None
+        self.template = Words("Q", bytes(args) if args else [0] * len(call.pointers))
+        """The call's struct or its row of pointers, with every pointer NULL."""
+
+        def slot(name: str) -> int:
+            if args is None:
+                return call.pointers.index(name)
+            offset: int = getattr(type(args), name).offset
+            return offset // self.template.itemsize
+
+        given = [(i, name) for i, name in enumerate(call.inputs) if arrays[i] is not None]
+        buffers = [*given, *enumerate(call.outputs, len(call.inputs))]
+        self.slots = [(index, slot(name)) for index, name in buffers]
+        self.copies = [
+            (index, memory.maker(forms.of(name)))
+            for index, name in given
+            if not memory.fits(arrays[index], forms.of(name))
+        ]
+        self.generator_slot = slot("generator") if call.draws else -1
+        self.makers = [memory.maker(forms.of(name)) for name in call.outputs]
+        self.checks_loss = "loss" in call.outputs and not memory.on_gpu
+        self.reorders = [
+            (index, memory.maker(wanted.of(name)))
+            for index, name in enumerate(call.outputs)
+            if wanted.of(name) != forms.of(name)
+        ]
+
+
+def _works_in_any_order(call: Call, options: Options | None, forms: Forms) -> bool:
+    """Whether C can take the channels inmost, and give the values of the row-major call."""
+    if len(forms.per_sample.shape) > 1 or (options and options.channels_last):
+        return False
+    # The library sums in memory order. Below f64 it has spare digits, and the order does not show.
+    return forms.samples.code != F64 or AVERAGES.isdisjoint(call.outputs)
+
+
+def _struct(options: Options, forms: Forms) -> Structure:
+    args = options.struct()
+    args.model_output_size = math.prod(forms.model_output.shape)
+    args.model_dtype = forms.model_output.code
+    if options.channels_last:
+        args.layout, args.channels = _abi.CHANNELS_LAST, forms.samples.shape[-1]
+    elif forms.samples.channels_inmost:
+        args.layout, args.channels = _abi.CHANNELS_LAST_IN_MEMORY, forms.samples.shape[1]
+    return args
+
+
+def plan_for(
+    memory: Memory,
+    call: Call,
+    options: Options | None,
+    t_shape: Shape,
+    arrays: list[Array],
+    channels_inmost: bool | None = None,
+) -> Plan:
+    """Checks a call, and adopts `arrays` in place."""
+    kind = *memory.describe(call.inputs, arrays), call, t_shape, channels_inmost
+    try:
+        return _PLANS[options, kind]
+    except (KeyError, TypeError):
+        pass
+    # Plans are filed under checked options alone, which cannot change as a tensor could.
+    options = options and options.checked()
+    return _PLANS.get((options, kind)) or remember(
+        _PLANS, (options, kind), Plan(memory, call, options, t_shape, arrays, channels_inmost)
+    )
 
 
 def run(
@@ -40,70 +148,57 @@ def run(
     By default they have the memory format of the call's leading input.
     """
     # The buffers belong to this frame's locals, which Dynamo would free before C reads them.
-    # So this function is never compiled, by whichever way Dynamo comes to it.
-    torch = modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        arguments = memory, call, chain, options, t, inputs, generator, out, channels_inmost
-        return list(torch.compiler.disable(run)(*arguments))
+    if is_compiling():
+        return _uncompiled(memory, call, chain, options, t, inputs, generator, out, channels_inmost)
 
-    arrays = [*inputs]
-    description = memory.describe(call.inputs, arrays)
     t_pointer: bytes | c_void_p
     if type(t) is int or type(t) is numpy.int64:
         try:
-            t_shape: Shape = ()
-            t_pointer = _pack_timestep(t)
+            t_shape, t_pointer = (), _pack_timestep(t)
         except struct.error:
             raise Error(f"t is {t}, which is too large for a timestep") from None
     else:
-        t_shape, t_pointer, t = memory.times(t)
-
-    description += call, t_shape, channels_inmost
-    try:
-        plan = _PLANS[options, tuple(description)]
-    except (KeyError, TypeError):
-        plan = None
-    if plan is None:
-        # Plans are filed under checked options alone, which cannot change as a tensor could.
-        options = options and options.checked()
-        signature = options, tuple(description)
-        plan = _PLANS.get(signature) or remember(
-            _PLANS, signature, Plan(memory, call, options, t_shape, arrays, channels_inmost)
-        )
+        t, t_pointer = memory.times(t)
+        t_shape = t.shape
+    arrays = [*inputs]
+    plan = plan_for(memory, call, options, t_shape, arrays, channels_inmost)
 
     for index, make in plan.copies:
         arrays[index] = memory.copy(make(), arrays[index])
-    if out is None:
-        for make in plan.makers:
-            arrays.append(make())
-    elif out is arrays[call.samples]:
-        arrays.append(memory.writable(out))
-    else:
-        arrays.append(target_for(memory, out, plan.forms.samples))
-    words, address, lock = plan.template[:], memory.address, None
+    makers = plan.makers
+    if out is not None:
+        is_ready, form = out is arrays[call.samples], plan.forms.samples
+        arrays.append(memory.writable(out) if is_ready else memory.target_for(out, form))
+        makers = makers[1:]
+    for make in makers:
+        arrays.append(make())
+    words, address = plan.template[:], memory.address
     for index, slot in plan.slots:
         words[slot] = address(arrays[index])
-    if generator is not NO_NOISE:
-        key = generator._key if type(generator) is Generator else key_of(generator)
-        words[plan.generator_slot], lock = key.buffer_info()[0], key.lock
+    if generator is not NO_NOISE and (generator is not None or plan.needs_noise):
+        seed, draws, first = key = generator if type(generator) is Key else memory.key(generator)
+        # C counts each frame as a sample, but first_sample counts along the first axis.
+        state = Words("Q", (seed, draws, first * plan.frames % 2**64))
+        words[plan.generator_slot] = state.buffer_info()[0]
 
     handle = None if chain is None else chain.handle
-    if lock is None:
-        status = call.function(handle, plan.batch, t_pointer, plan.t_count, words.tobytes())
-    else:
-        with lock:
-            status = call.function(handle, plan.batch, t_pointer, plan.t_count, words.tobytes())
-    if status:
+    if status := call.function(handle, plan.batch, t_pointer, plan.t_count, words.tobytes()):
+        if isinstance(generator, Generator):
+            generator._put_back(key)
         check(status)
 
     results = arrays[len(inputs) :]
     if out is not None:
-        return [fill(memory, out, results[0])]
+        results[0] = memory.fill(out, results[0])
     if plan.checks_loss and _has_nan(results[0]):
-        _explain_nan(options, arrays[1], arrays[3])
+        _explain_nan(plan.options, arrays[1], arrays[3])
     for index, make in plan.reorders:
-        results[index] = memory.copy(make(), results[index])
+        if results[index] is not out:
+            results[index] = memory.copy(make(), results[index])
     return results
+
+
+_uncompiled = uncompiled(run)
 
 
 def _explain_nan(options: Options | None, x0: Array, mask: Array | None) -> None:

@@ -2,23 +2,22 @@
 
 from collections.abc import Hashable, Sequence
 from math import prod
-from sys import modules
 from typing import Any
 
 from ._abi import F32, F64, Error, check, library
-from ._cache import remember
-from ._memory import Array, Form, Memory
+from ._arrays import Array, Form, Memory
 from ._options import number
-from ._out import fill, target_for
+from ._pytorch import is_compiling, uncompiled
+from ._run import remember
 
 NAMES = "beta_t", "alpha_bar_t", "alpha_bar_prev"
 
 
 class _Plan:
-    def __init__(self, memory: Memory, v: Array, rounded: bool, inmost: bool | None) -> None:
+    def __init__(self, memory: Memory, v: Array, rounded: bool) -> None:
         if v is None:
             raise Error("v is None, but must be an array")
-        inmost = memory.has_channels_inmost(v) if inmost is None else inmost
+        inmost = memory.has_channels_inmost(v)
         code = F64 if rounded else memory.code(v)
         self.form = Form(tuple(v.shape), F64 if code == F64 else F32, inmost)
         self.count, self.fits = prod(v.shape), memory.fits(v, self.form)
@@ -32,34 +31,25 @@ _PLANS: dict[Hashable, _Plan] = {}
 
 
 def run_scalars(
-    memory: Memory,
-    v: Array,
-    scalars: Sequence[float],
-    rounded: bool,
-    out: Array | None = None,
-    channels_inmost: bool | None = None,
+    memory: Memory, v: Array, scalars: Sequence[Any], rounded: bool, out: Array | None = None
 ) -> Array:
     # As in `run`, Dynamo would free the buffers before C reads them.
-    torch = modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        arguments = memory, v, scalars, rounded, out, channels_inmost
-        return torch.compiler.disable(run_scalars)(*arguments)
+    if is_compiling():
+        return _uncompiled(memory, v, scalars, rounded, out)
 
     beta_t, a, p = scalars
     if not (isinstance(beta_t, float) and isinstance(a, float) and isinstance(p, float)):
         beta_t, a, p = map(number, NAMES, scalars)
     arrays = [v]
-    signature: Any = memory.describe(("v",), arrays)[0], memory, rounded, channels_inmost
+    signature: Any = memory.describe(("v",), arrays)[0], memory, rounded
     (v,) = arrays
-    plan = _PLANS.get(signature) or remember(
-        _PLANS, signature, _Plan(memory, v, rounded, channels_inmost)
-    )
+    plan = _PLANS.get(signature) or remember(_PLANS, signature, _Plan(memory, v, rounded))
 
     source = v if plan.fits else memory.copy(plan.make(), v)
     if out is None:
         result = plan.make() if plan.fits else source
     else:
-        result = memory.writable(out) if out is source else target_for(memory, out, plan.form)
+        result = memory.writable(out) if out is source else memory.target_for(out, plan.form)
     target = result
     if memory.on_gpu:
         source = target = source.cpu()
@@ -69,7 +59,10 @@ def run_scalars(
         check(status)
 
     if out is not None:
-        return fill(memory, out, target)
+        return memory.fill(out, target)
     if plan.make_half:
         result = plan.make_half()
     return result if result is target else memory.copy(result, target)
+
+
+_uncompiled = uncompiled(run_scalars)

@@ -1,18 +1,31 @@
 """A schedule, and the calls that take one."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy
+from numpy import ndarray
 from numpy.typing import NDArray
 
-from . import _calls, _spacing
-from ._arrays import as_given, is_tensor, vector, whole_numbers
+from . import _abi, _call
+from ._abi import Error
+from ._arrays import NUMPY, Array, as_given, vector, whole_numbers
+from ._call import Call
 from ._chain import Chain, Coefficients
-from ._generator import step_generator
-from ._memory import Array
-from ._options import LossOptions, StepOptions, integer, number, positive_or_none, signed
-from ._route import pytorch, route
-from ._uncompiled import uncompiled
+from ._generator import NO_NOISE
+from ._options import (
+    LossOptions,
+    Options,
+    StepOptions,
+    choice,
+    integer,
+    number,
+    positive_or_none,
+    signed,
+)
+from ._pytorch import is_tensor, tensor_side, uncompiled
+from ._run import run
+from ._sampling import History, sample
 
 Self = TypeVar("Self", bound="Schedule")
 
@@ -57,7 +70,7 @@ class Schedule:
     def linear(
         cls: type[Self], T: int, beta_start: float | None = None, beta_end: float | None = None
     ) -> Self:
-        """Evenly spaced betas. The ends default to 1e-4 and 0.02, each times 1000 / T."""
+        """Evenly spaced betas. Give both ends, or neither for 1e-4 and 0.02 times 1000 / T."""
         start, end = map(positive_or_none, ("beta_start", "beta_end"), (beta_start, beta_end))
         return cls._of(Chain.named("linear", integer("T", T), start or 0.0, end or 0.0))
 
@@ -96,7 +109,16 @@ class Schedule:
         "10,15,20" or [10, 15, 20]. A single count may take a `spacing` of "ddim", "leading" (with
         an `offset`), "trailing", "linspace" or, after `fit`, "fitted".
         """
-        return self._of(_spacing.respace(self._chain, steps, spacing, offset))
+        constant = _abi.SPACING[choice("spacing", spacing, _abi.SPACING)]
+        text, offset = (
+            steps if isinstance(steps, str) else _as_text(steps),
+            signed("offset", offset),
+        )
+        if constant or offset:
+            count = integer("steps", text)
+            return self._of(self._chain.respaced("respace_n", count, constant, offset))
+        encoded = text.replace("\0", "\\0").encode(errors="replace")
+        return self._of(self._chain.respaced("respace", encoded))
 
     @uncompiled
     def keep(self: Self, timesteps: Array) -> Self:
@@ -130,7 +152,7 @@ class Schedule:
     def at(self, t: Any) -> Coefficients:
         """One step's numbers. An array or a tensor of timesteps gives doubles of its shape."""
         if is_tensor(t):
-            return Coefficients(*pytorch().coefficients(self._chain, t))
+            return Coefficients(*tensor_side().coefficients(self._chain, t))
         return self._at(t)
 
     @uncompiled
@@ -138,14 +160,14 @@ class Schedule:
         if isinstance(t, (int, str, numpy.integer)):
             return self._chain.at(signed("t", t))
         array = whole_numbers("t", t)
-        return Coefficients(*self._chain.table(array)) if array.ndim else self.at(array.item())
+        return Coefficients(*self._chain.at_each(array)) if array.ndim else self.at(array.item())
 
     def variance(self, v: Array, t: Any) -> Array:
         """The learned variance, from the network's v channels alone."""
-        return as_given(route(_calls.VARIANCE, self._chain, None, t, (v,))[0], v)
+        return as_given(_route(_call.VARIANCE, self._chain, None, t, (v,))[0], v)
 
     def log_variance(self, v: Array, t: Any) -> Array:
-        return as_given(route(_calls.LOG_VARIANCE, self._chain, None, t, (v,))[0], v)
+        return as_given(_route(_call.LOG_VARIANCE, self._chain, None, t, (v,))[0], v)
 
     def step(
         self,
@@ -155,14 +177,17 @@ class Schedule:
         *,
         noise: Array | None = None,
         generator: object = None,
+        sampler: str = "ddpm",
+        eta: float = 0.0,
+        history: History | None = None,
         prediction: str = "epsilon",
         variance: str = "learned_range",
         clip: float | None = None,
         threshold: tuple[float, float] | None = None,
         uncond: Array | None = None,
-        guidance_scale: float = 1.0,
+        guidance_scale: float | Array = 1.0,
         classifier_grad: Array | None = None,
-        temperature: float = 1.0,
+        temperature: float | Array = 1.0,
         channels_last: bool = False,
         out: Array | None = None,
     ) -> Array:
@@ -171,13 +196,15 @@ class Schedule:
         The noise is `noise`, or comes from a `generator` of lipv, NumPy or PyTorch. With neither,
         tensors use PyTorch's global generator and arrays a fresh seed. `threshold` is
         (quantile, max). `uncond` is the unconditional output, of the shape of `model_output`.
+
+        `sampler` is the paper's "ddpm", or "ddim" or "multistep", which add noise only if `eta` is
+        above 0. "multistep" needs a `history`. With tensors, `temperature` and `guidance_scale`
+        may have a value for each sample.
         """
-        options = StepOptions(
-            prediction, variance, clip, channels_last, threshold, guidance_scale, temperature
-        )
-        inputs = model_output, x, noise, uncond, classifier_grad
-        generator = step_generator(generator, noise, temperature)
-        return route(_calls.STEP, self._chain, options, t, inputs, generator, out)[0]
+        network = prediction, variance, clip, channels_last
+        options = StepOptions(*network, threshold, guidance_scale, temperature, sampler, eta)
+        inputs = model_output, x, noise, uncond, classifier_grad, None
+        return self._step(_call.STEP, options, t, inputs, generator, history, out)[0]
 
     def _step_with_x0(
         self,
@@ -187,16 +214,59 @@ class Schedule:
         *,
         noise: Array | None = None,
         generator: object = None,
+        history: History | None = None,
         uncond: Array | None = None,
         classifier_grad: Array | None = None,
-        **step_options: Any,
+        **options: Any,
     ) -> tuple[Array, Array]:
         """`step` and the predicted x0, from one pass."""
-        options = StepOptions(**step_options)
-        inputs = model_output, x, noise, uncond, classifier_grad
-        generator = step_generator(generator, noise, options.temperature)
-        x_prev, x0 = route(_calls.STEP_WITH_X0, self._chain, options, t, inputs, generator)
+        call, inputs = _call.STEP_WITH_X0, (model_output, x, noise, uncond, classifier_grad, None)
+        x_prev, x0 = self._step(call, StepOptions(**options), t, inputs, generator, history, None)
         return x_prev, x0
+
+    def _step(
+        self,
+        call: Call,
+        options: StepOptions,
+        t: Any,
+        inputs: tuple[Array, ...],
+        generator: object,
+        history: History | None,
+        out: Array | None,
+    ) -> Sequence[Array]:
+        if inputs[2] is not None:
+            if generator is not None:
+                raise Error("both noise and generator are set: choose one")
+            generator = NO_NOISE
+        if history is None:
+            if choice("sampler", options.sampler, _abi.SAMPLER) == "multistep":
+                raise Error('"multistep" needs history: make one lipv.History() before the loop')
+            return _route(call, self._chain, options, t, inputs, generator, out)
+
+        if not isinstance(history, History):
+            raise Error(f"history is a {type(history).__name__}, but must be a lipv.History")
+        above, own_t = history._above(self._chain, inputs[1], t)
+        call, inputs = _call.STEP_WITH_X0, (*inputs[:-1], above)
+        results = _route(call, self._chain, options, t, inputs, generator, out)
+        history.x0, history.t, history._chain = results[1], own_t, self._chain
+        return results
+
+    def sample(
+        self,
+        model: Callable[[Array, Any], Array],
+        x: Array,
+        *,
+        start: int | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Array:
+        """Takes x down the whole chain, or from the timestep `start`, with the options of `step`.
+
+        `model(x, t)` gives the network's output. Its `t` is an int for arrays, and for tensors has
+        an entry for each sample. `uncond`, `classifier_grad` and `noise` are functions like it.
+        `progress` shows a bar, and needs tqdm.
+        """
+        return sample(self.step, self._chain.from_timestep(start), model, x, progress, options)
 
     def posterior(
         self,
@@ -209,18 +279,18 @@ class Schedule:
         clip: float | None = None,
         threshold: tuple[float, float] | None = None,
         uncond: Array | None = None,
-        guidance_scale: float = 1.0,
+        guidance_scale: float | Array = 1.0,
         classifier_grad: Array | None = None,
         channels_last: bool = False,
     ) -> Posterior:
         """The Gaussian that `step` draws from, and the predicted x0."""
         options = StepOptions(prediction, variance, clip, channels_last, threshold, guidance_scale)
-        inputs = model_output, x, None, uncond, classifier_grad
-        return Posterior(*route(_calls.POSTERIOR, self._chain, options, t, inputs))
+        inputs = model_output, x, None, uncond, classifier_grad, None
+        return Posterior(*_route(_call.POSTERIOR, self._chain, options, t, inputs))
 
     def add_noise(self, x0: Array, noise: Array, t: Any) -> Array:
         """Forward noising: x_t."""
-        return route(_calls.ADD_NOISE, self._chain, None, t, (x0, noise))[0]
+        return _route(_call.ADD_NOISE, self._chain, None, t, (x0, noise))[0]
 
     def loss(
         self,
@@ -247,9 +317,39 @@ class Schedule:
         """
         options = LossOptions(prediction, variance, clip, channels_last, data, objective, vb_weight)
         inputs = model_output, x0, noise, mask
-        loss, mse, vb, grad = route(_calls.LOSSES_AND_GRAD, self._chain, options, t, inputs)
+        loss, mse, vb, grad = _route(_call.LOSSES_AND_GRAD, self._chain, options, t, inputs)
         return Loss(loss, mse, vb, grad.detach() if getattr(grad, "requires_grad", 0) else grad)
 
     def prior_bpd(self, x0: Array) -> Array:
         """Each sample's prior term. With `vb` at every timestep, it sums to bits per dimension."""
-        return route(_calls.PRIOR_BPD, self._chain, None, 0, (x0,))[0]
+        return _route(_call.PRIOR_BPD, self._chain, None, 0, (x0,))[0]
+
+
+def _route(
+    call: Call,
+    chain: Chain,
+    options: Options | None,
+    t: Any,
+    inputs: Sequence[Array],
+    generator: object = NO_NOISE,
+    out: Array | None = None,
+) -> Sequence[Array]:
+    """A tensor among the inputs that a call needs makes it PyTorch's."""
+    first, second = inputs[0], inputs[call.required > 1]
+    if type(first) is ndarray is type(second) or not (is_tensor(first) or is_tensor(second)):
+        return run(NUMPY, call, chain, options, t, inputs, generator, out)
+    results: Sequence[Array] = tensor_side().apply(call, chain, options, t, inputs, generator, out)
+    return results
+
+
+def _as_text(steps: Array) -> str:
+    counts = [integer("steps", count) for count in NUMPY.adopt("steps", steps).ravel().tolist()]
+    text = ", ".join(map(str, counts))
+    is_ordered = len(counts) > 1 and sorted(set(counts)) in (counts, counts[::-1])
+    # The counts that people use are few, and of one order of magnitude.
+    if is_ordered and max(counts) >= min(100, 10 * min(counts)):
+        raise Error(
+            "steps rises or falls as timesteps do, but a list gives a count for each section. To "
+            f'keep these timesteps, use keep(). If they are counts, write the text "{text:.60}".'
+        )
+    return text

@@ -1,6 +1,6 @@
 """Checks that a call's shapes agree, and works out those of its results.
 
-PyTorch's operators run this on symbolic lengths too.
+The compiler runs this on symbolic lengths too.
 """
 
 import math
@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ._abi import BF16, F16, F32, F64, Error
-from ._calls import AVERAGES, LIKE_MODEL_OUTPUT, PER_SAMPLE, Call
-from ._memory import Array, Form, Shape
-from ._options import LossOptions, Options
+from ._arrays import Array, Form, Shape
+from ._call import AVERAGES, LIKE_MODEL_OUTPUT, PER_SAMPLE, Call
+from ._options import LossOptions, Options, StepOptions
 
 
 class Forms(NamedTuple):
@@ -45,6 +45,9 @@ def forms_of(
     model_code, other_code = code_of(arrays[0]), code_of(arrays[min(1, len(arrays) - 1)])
     codes = model_code, other_code
     code = model_code if model_code == other_code else F64 if F64 in codes else F32
+    # C takes the mask in the type of x0, and half precision would round a small one to 0.
+    if isinstance(options, LossOptions) and arrays[3] is not None and code != F64:
+        code = F32
     if not (code == F32 and model_code in (F16, BF16)):
         model_code = code
 
@@ -57,6 +60,9 @@ def forms_of(
     is_pixels = isinstance(options, LossOptions) and options.data == "pixels"
     if is_pixels and str(arrays[call.samples].dtype).endswith("uint8"):
         raise Error("x0 is uint8, but pixels must be scaled to [-1, 1]: pass x0 / 127.5 - 1")
+
+    if isinstance(options, StepOptions) and options.guidance_scale != 1 and arrays[3] is None:
+        raise Error("guidance_scale is set, but there is no uncond to guide from")
 
     per_sample = Form(batch_shape, F64 if code == F64 else F32)
     forms = Forms(Form(shape, code), Form(model_shape, model_code), per_sample)
@@ -95,6 +101,19 @@ def batch_axes(t_shape: Shape, shape: Shape, model_shape: Shape, options: Option
     )
 
 
+def along_samples(name: str, values: Array, shape: Shape) -> Array:
+    """One value, or one for each sample, with the axes that make it broadcast over the samples."""
+    found = (*values.shape, *[1] * len(shape))
+    needed = (*shape, *[1] * values.ndim)
+    for own, other in zip(found, needed, strict=True):
+        if own != 1 and own != other:
+            raise Error(
+                f"{name} has shape {tuple(values.shape)}, but the samples have shape "
+                f"{tuple(shape)}: give one value, or one for each sample"
+            )
+    return values.reshape(found[: len(shape)])
+
+
 def _check_network(name: str, shape: Shape, found: Shape, axes: int, options: Options) -> None:
     if len(shape) < 2:
         raise Error(
@@ -113,7 +132,7 @@ def _check_network(name: str, shape: Shape, found: Shape, axes: int, options: Op
     if found == shape:
         message += ': it has no v channels, so use variance="fixed_small" or "fixed_large"'
     elif not is_learned and found in (doubled_first, doubled_last):
-        message += ": it has v channels, which a fixed variance does not take"
+        message += ': it has v channels, so leave variance at "learned_range", whatever the sampler'
     elif found == doubled_last:
         message += ": its channels are on the last axis, so pass channels_last=True"
     elif found == doubled_first:

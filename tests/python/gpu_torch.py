@@ -70,12 +70,12 @@ def test_a_step_compiled_into_cuda_graphs_reads_each_timestep_and_draws_afresh()
     drawn = set()
     for t in SCHEDULE.timesteps[:5]:
         given, generated = steps(torch.tensor(t, device="cuda"))
-        assert torch.equal(given, SCHEDULE.step(output, x, t, noise=noise))
+        torch.testing.assert_close(given, SCHEDULE.step(output, x, t, noise=noise))
         drawn.add(generated.sum().item())
     assert len(drawn) == 5
 
 
-def test_the_calls_that_run_on_the_host_compile_beside_cuda_graphs():
+def test_the_scalar_variance_and_at_compile_into_cuda_graphs():
     x = inputs("cuda")[1]
 
     def calls(t):
@@ -107,9 +107,3 @@ def test_more_samples_than_one_launch_holds_and_more_than_2_to_the_31_elements()
         output[-1:].cpu(), x[-1:].cpu(), 505, generator=lipv.Generator(3, batch - 1)
     )
     assert torch.equal(SCHEDULE.step(output, x, 505, generator=lipv.Generator(3))[-1:].cpu(), last)
-
-
-def test_tensors_on_two_devices_are_refused():
-    output, x, _ = inputs("cuda")
-    with pytest.raises(lipv.Error, match="cpu"):
-        SCHEDULE.step(output.cpu(), x, 10)

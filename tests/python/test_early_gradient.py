@@ -26,7 +26,7 @@ def expected(x0=X0, **options):
 
 
 def is_early(losses):
-    return losses.grad_fn.early.grad is not None
+    return losses.grad_fn.early is not None
 
 
 @pytest.fixture(autouse=True)

@@ -37,6 +37,25 @@ def test_a_seed_gives_the_first_draw_of_its_generator():
         lipv.normal(3, lipv.Generator(3), first_sample=1)
 
 
+@pytest.mark.parametrize(
+    "text", ["9007199254740993", " 9_007_199_254_740_993.0", "9.007199254740993e15"]
+)
+def test_a_seed_as_text_keeps_its_digits(text):
+    assert repr(lipv.Generator(text)) == repr(lipv.Generator(2**53 + 1))
+
+
+def test_shards_count_along_the_first_axis_even_if_each_frame_has_a_timestep():
+    x, t = numpy.zeros((3, 2, 1, 5)), numpy.full((3, 2), 505)
+
+    def shard(rows):
+        generator = lipv.Generator(1, first_sample=rows.start)
+        return SCHEDULE.step(x[rows], x[rows], t[rows], generator=generator, variance="fixed_small")
+
+    assert_array_equal(
+        numpy.concatenate([shard(slice(0, 1)), shard(slice(1, 3))]), shard(slice(0, 3))
+    )
+
+
 def test_a_copy_goes_on_from_the_same_place_by_itself():
     generator = lipv.Generator(7, first_sample=3)
     step(generator)

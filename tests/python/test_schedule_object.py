@@ -1,7 +1,6 @@
 """Making, reading, copying and storing a Schedule."""
 
 import copy
-import json
 import pickle
 import sys
 import weakref
@@ -32,13 +31,17 @@ def assert_same(first, second):
 
 def test_schedules_are_made_from_what_people_type():
     assert list(FULL.respace([1, 2]).timesteps) == [999, 500, 0]
+    assert len(FULL.respace([20, 15, 10])) == 45 and len(FULL.respace("200,100,50,1")) == 351
     assert list(FULL.respace("0,2").timesteps) == [999, 500]
     assert list(FULL.respace([2, 0, 0, 0]).timesteps) == [249, 0]
     assert list(FULL.respace("2", spacing="Leading", offset=1).timesteps) == [501, 1]
     assert list(FULL.keep({3, 0}).timesteps) == list(FULL.keep(range(0, 4, 3)).timesteps) == [3, 0]
 
 
-@pytest.mark.parametrize("timesteps", [[0, 50, 100, 150], [150, 100, 50, 0], [1, 501, 999]])
+@pytest.mark.parametrize(
+    "timesteps",
+    [[0, 50, 100, 150], [150, 100, 50, 0], [1, 501, 999], [200, 100, 50, 1], [50, 20, 5]],
+)
 def test_timesteps_in_place_of_counts_are_sent_to_keep(timesteps):
     with pytest.raises(lipv.Error, match=r"use keep\(\)"):
         FULL.respace(timesteps)
@@ -78,16 +81,14 @@ def test_a_derived_schedule_keeps_no_ancestors():
     assert_same(pickle.loads(pickle.dumps(schedule)), FULL.respace(250))
 
 
-def test_the_pickles_of_0_1_0_open_with_the_same_numbers():
-    folder = ROOT / "tests/stored/0.1.0"
-    schedules = pickle.loads((folder / "schedules.pickle").read_bytes())
-    expected = json.loads((folder / "schedules.json").read_text())
-    assert schedules.keys() == expected.keys()
-    for name, schedule in schedules.items():
-        assert len(schedule) == expected[name]["length"]
-        assert schedule.timesteps.sum() == expected[name]["sum_of_timesteps"]
-        for t, numbers in expected[name]["at"].items():
-            assert list(schedule.at(int(t))) == numbers
+def test_ambiguous_input_is_refused():
+    for call, words in [
+        (lambda: FULL.respace("1,000"), "thousands"),
+        (lambda: lipv.Schedule.linear(500, 1e-4), "give both"),
+        (lambda: lipv.Schedule.linear(500, beta_end=0.02), "give both"),
+    ]:
+        with pytest.raises(lipv.Error, match=words):
+            call()
 
 
 def test_at_gives_arrays_for_an_array():

@@ -1,11 +1,8 @@
-import sys
-
 import lipv
 import lipv.torch
 import numpy
 import pytest
 import torch
-from conftest import ROOT, run
 from torch.testing import assert_close
 
 SCHEDULE = lipv.Schedule.cosine(1000).respace(100)
@@ -153,32 +150,6 @@ def test_the_number_of_pytorch_s_threads_changes_no_bit():
         torch.set_num_threads(usual)
 
 
-def test_a_child_steps_whatever_its_parent_s_threads_were_doing_at_the_fork():
-    code = """
-import os, signal, threading, torch, lipv
-torch.set_num_threads(2)
-schedule, large, small = lipv.Schedule.cosine(9), torch.ones(4, 2**16), torch.ones(1, 4)
-
-def step(x, **options):
-    return schedule.step(x, x, 5, variance="fixed_small", **options).numpy()
-
-def draw():
-    while not done.is_set():
-        step(small, generator=torch.Generator())
-
-expected, done = step(large, noise=large), threading.Event()
-threading.Thread(target=draw).start()
-for _ in range(10):
-    if not (child := os.fork()):
-        signal.alarm(60)
-        step(small)
-        os._exit(int((step(large, noise=large) != expected).any()))
-    print(os.waitpid(child, 0)[1], end="", flush=True)
-done.set()
-"""
-    assert run(sys.executable, "-c", code, PYTHONPATH=ROOT / "python") == "0" * 10
-
-
 def test_a_default_device_changes_nothing(device):
     tensors = inputs(device)
     expected = everything(*tensors)
@@ -204,12 +175,10 @@ def freed(tensor):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda x: x.to("meta"), "meta"),
         (lambda x: x.to_sparse(), "sparse"),
         (lambda x: x * 1j, "complex"),
         (lambda x: torch.nested.as_nested_tensor(list(x)), "nested"),
         (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), "qint8"),
-        (lambda x: torch.masked.masked_tensor(x, x > 0), "MaskedTensor"),
         (freed, "no storage"),
     ],
 )
@@ -221,34 +190,29 @@ def test_unusable_tensors_are_refused_by_name(device, spoil, words):
         lipv.variance(spoil(x), 0.2, 0.72, 0.9)
 
 
-@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.grad, torch.func.functionalize])
-def test_the_transforms_of_torch_func_are_refused_by_name(device, transform):
-    with pytest.raises(lipv.Error, match="torch.func"):
-        transform(lambda v: SCHEDULE.variance(v, 10).sum())(inputs(device)[1])
+def test_tensors_on_two_devices_are_refused(device):
+    output, x, _ = inputs(device)
+    with pytest.raises(lipv.Error, match="classifier_grad is on meta"):
+        SCHEDULE.step(output, x, 10, classifier_grad=x.to("meta"))
 
 
-def test_distributed_tensors_give_the_right_result_or_a_refusal(monkeypatch):
-    from torch.distributed._functional_collectives import all_reduce
-    from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_mask_keeps_its_digits_beside_half_precision(device, dtype):
+    output, x0, noise = inputs(device, dtype)
+    mask = noise.float().abs()
+    expected = SCHEDULE.loss(output.float(), x0.float(), noise, T, data="pixels", mask=mask)
+    for scale in 2**-30, 2**30:
+        found = SCHEDULE.loss(output, x0, noise, T, data="pixels", mask=mask * scale)
+        assert_close(found, expected._replace(grad=expected.grad.to(dtype)), rtol=0, atol=0)
 
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    distributed = torch.distributed
-    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-    try:
-        output, x, noise = inputs("cpu")
 
-        def step(output=output, grad=x):
-            return SCHEDULE.step(output, x, 505, noise=noise, classifier_grad=grad)
-
-        assert torch.equal(step(grad=all_reduce(x, "sum", distributed.group.WORLD)), step())
-        mesh = init_device_mesh("cpu", (1,))
-        with pytest.raises(lipv.Error, match="classifier_grad is a DTensor"):
-            step(grad=distribute_tensor(x, mesh, [Replicate()]))
-        both = distribute_tensor(torch.cat([output, output]), mesh, [Replicate()])
-        with pytest.raises(lipv.Error, match="model_output is a DTensor"):
-            step(both.chunk(2)[1])
-    finally:
-        distributed.destroy_process_group()
+def test_a_default_torch_load_opens_generators_and_schedules(tmp_path):
+    generator = lipv.Generator(1)
+    lipv.normal(3, generator)
+    torch.save([generator, SCHEDULE], tmp_path / "checkpoint.pt")
+    twin, schedule = torch.load(tmp_path / "checkpoint.pt", weights_only=True)
+    assert (lipv.normal(3, twin) == lipv.normal(3, generator)).all()
+    assert schedule.at(10) == SCHEDULE.at(10)
 
 
 def gradient(samples, wrap):

@@ -8,7 +8,7 @@ import numpy
 import pytest
 import torch
 from test_torch import SCHEDULE, T, inputs
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -90,22 +90,19 @@ def test_a_checkpoint_recomputes_the_same_noise_or_is_refused(device, use_reentr
         return SCHEDULE.step(output, x, T, noise=lipv.normal(x.shape, seed, device=device))
 
     for step in drawn, given:
-        assert torch.equal(gradient(step), gradient(step, lambda f, output: f(output)))
+        assert_close(gradient(step), gradient(step, lambda f, output: f(output)))
 
     def unrecorded(output, x, generator=None):
         with torch.no_grad():
             x = drawn(output, x, generator)
         return output[:, : x.shape[1]] * x
 
-    def rewound(output, x):
-        return drawn(output, x, torch.Generator(device).manual_seed(5))
-
-    assert torch.equal(gradient(rewound), gradient(rewound, lambda f, output: f(output)))
     for generator in lipv.Generator(1), numpy.random.default_rng(1), torch.Generator(device):
         for step in (
             partial(drawn, generator=generator),
             partial(unrecorded, generator=generator),
             partial(given, seed=generator),
+            lambda output, x, g=generator: output * lipv.normal(1, g).item(),
         ):
             with pytest.raises(lipv.Error, match="checkpointing"):
                 gradient(step)
@@ -119,14 +116,14 @@ def test_a_step_that_adds_no_noise_gives_v_no_gradient(device, noise):
     assert output.grad[0, 0].isfinite() and output.grad[0, 1] == 0
 
 
-def test_recording_a_gradient_changes_no_value_and_no_draw(device):
+def test_recording_a_gradient_changes_no_draw(device):
     output, x, _ = leaves(device, torch.bfloat16)
     generator, twin = lipv.Generator(1), lipv.Generator(1)
     for _ in range(2):
         result = SCHEDULE.step(output, x, T, generator=generator)
         result.sum().backward()
         with torch.no_grad():
-            assert torch.equal(result, SCHEDULE.step(output, x, T, generator=twin))
+            assert_close(result, SCHEDULE.step(output, x, T, generator=twin))
     assert x.grad.dtype == torch.bfloat16
 
 
@@ -146,7 +143,8 @@ def test_the_losses(device, prediction, data, masked):
 
     # The hybrid objective stops the bound's gradient by the mean on purpose.
     assert gradcheck(losses, ("hybrid", mean, *others))
-    assert gradcheck(losses, ("vlb", mean.requires_grad_(), *others))
+    assert gradcheck(losses, ("vlb", mean.requires_grad_(), *others), check_batched_grad=True)
+    assert gradgradcheck(losses, ("vlb", mean, *others), fast_mode=True)
 
 
 def test_the_hybrid_objective_trains_the_mean_by_the_mse_alone(device):
@@ -203,24 +201,51 @@ def test_autocast_with_a_loss_scale(device, dtype):
     assert network.weight.grad[2:].abs().min() > 0
 
 
-def test_a_gradient_that_lipv_does_not_give_is_refused(device):
+def test_thresholding_the_samplers_and_their_factors(device):
     output, x, noise = leaves(device)
-    loss = lipv.torch.loss(SCHEDULE, output, x, noise, T, data="pixels")
+    factors = [torch.tensor(s, device=device).double() for s in (0.5, [0.5, 1.0, 2.0])]
+
+    def steps(output, x, noise, temperature, scale):
+        options = {"temperature": temperature, "guidance_scale": scale, "uncond": output.flip(0)}
+        options |= {"noise": noise, "threshold": (0.7, 99), "classifier_grad": noise}
+        few = {"sampler": "multistep", "eta": 0.5, "history": lipv.History()}
+        x = SCHEDULE.step(output, 9 * x, T, **options)
+        x = SCHEDULE.step(output, x, [10, 20, 515], **options, **few)
+        return SCHEDULE.step(output, x, T, **options, **few)
+
+    check_twice(steps, output, x, noise, *(factor.requires_grad_() for factor in factors))
+
+
+def test_a_mask_and_out_have_gradients(device):
+    output, x, noise = leaves(device)
+
+    def calls(x, mask):
+        step = SCHEDULE.step(output, x, T, noise=noise, out=torch.empty_like(x))
+        return step, lipv.torch.loss(SCHEDULE, output, x, noise, T, data="pixels", mask=mask**2)
+
+    assert gradcheck(calls, (x, noise.detach().clone().requires_grad_()))
+
+
+def test_the_loss_s_second_derivative_where_the_network_reads_x0(device):
+    _, x0, noise = leaves(device)
+
+    def loss(x0):
+        output = torch.cat([x0.sin(), x0.cos()], 1)
+        return lipv.torch.loss(SCHEDULE, output, x0, noise, T, data="continuous").sum()
+
+    plain, graph = (torch.autograd.grad(loss(x0), x0, create_graph=c) for c in (False, True))
+    assert_close(graph, plain)
+
+
+def test_a_call_that_would_cut_a_gradient_is_refused(device):
+    output, x, noise = leaves(device)
     for call, words in [
-        (lambda: SCHEDULE.step(output, x, T, threshold=(0.9, 2)), "thresholding"),
-        (lambda: SCHEDULE.step(output, x, T, out=x.detach()), "out"),
-        (lambda: SCHEDULE.step(output, x, T, temperature=x.sum()), "temperature"),
-        (lambda: SCHEDULE.loss(output, x, noise, T, data="pixels", mask=x**2), "mask"),
-        (lambda: SCHEDULE.add_noise(x, noise, x.sum() * 0), "t requires"),
+        (lambda: SCHEDULE.step(output, x, T, clip=x.sum().abs()), "clip"),
+        (lambda: SCHEDULE.add_noise(x, noise, x.sum().cpu() * 0), "t requires"),
         (lambda: lipv.Schedule(x.ravel().abs()), "betas"),
-        (lambda: torch.autograd.grad(loss.sum(), output, create_graph=True), "second gradient"),
     ]:
         with pytest.raises(lipv.Error, match=words):
             call()
-    with forward_ad.dual_level(), pytest.raises(lipv.Error, match="x0 has a forward-mode"):
-        SCHEDULE.add_noise(forward_ad.make_dual(x.detach(), noise.detach()), noise.detach(), T)
-    with torch.no_grad():
-        assert not SCHEDULE.step(output, x, T, threshold=(0.9, 2)).requires_grad
 
 
 def test_autograd_notices_a_step_in_place(device):

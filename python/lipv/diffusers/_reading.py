@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import Error
-from .._traced import in_forward_mode, is_jit_tracing
+from ..torch._dispatch import is_plain
 
 _STOCK_MODULES = "diffusers.schedulers.scheduling_ddpm", "diffusers.utils.torch_utils"
 _INDEX_TYPES = torch.int64, torch.int32
@@ -34,14 +34,7 @@ def has_stock(scheduler: Any, method: str) -> bool:
 
 def is_traced() -> bool:
     """Whether PyTorch is recording or transforming operations, so that it must see each one."""
-    return bool(
-        torch.compiler.is_compiling()
-        or is_jit_tracing()
-        or in_forward_mode()
-        # PyTorch has no public way to ask about these two.
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-    )
+    return not is_plain()
 
 
 def read_step(scheduler: Any, timestep: Any) -> Step | None:

@@ -5,13 +5,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ._abi import Error
-from ._arrays import NUMPY
-from ._calls import LOSS, LOSSES, Call
+from .._abi import Error
+from .._call import LOSS, LOSSES, Call
+from .._chain import from_recipe
+from .._generator import NO_NOISE, Generator
+from .._options import LossOptions
+from .._schedule import Schedule
+from . import _stored as _stored
 from ._dispatch import apply
-from ._key import NO_NOISE
-from ._options import LossOptions
-from ._schedule import Schedule
+from ._tensors import from_numpy
+
+# These hold nothing but numbers and text, so a default torch.load may open them.
+torch.serialization.add_safe_globals([Generator, Schedule, from_recipe])
 
 __all__ = ["Losses", "loss", "losses"]
 
@@ -78,5 +83,5 @@ def _apply(
     if not isinstance(schedule, Schedule):
         raise Error(f"schedule is a {type(schedule).__name__}, but must be a lipv.Schedule")
     if not isinstance(inputs[0], torch.Tensor):
-        inputs = torch.tensor(NUMPY.adopt("model_output", inputs[0]).copy()), *inputs[1:]
+        inputs = from_numpy("model_output", inputs[0]), *inputs[1:]
     return apply(call, schedule._chain, options, t, inputs, NO_NOISE, None)

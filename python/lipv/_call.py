@@ -16,7 +16,6 @@ Function: TypeAlias = Callable[[c_void_p | None, bytes, bytes | c_void_p, c_size
 @dataclass(frozen=True, eq=False)
 class Call:
     name: str
-    """The name of its PyTorch operator, if it has one."""
     function: Function
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -56,18 +55,17 @@ LOG_VARIANCE = replace(VARIANCE, name="log_variance_at", outputs=("log_variance"
 
 NORMAL = Call(
     "normal",
-    lambda schedule, batch, t, count, row: library.lipv_normal(batch, *unpack("3P", row)[1:]),
-    inputs=("like",),
-    outputs=("out",),
-    pointers=("like", "generator", "out"),
+    lambda schedule, batch, t, count, row: library.lipv_normal(batch, *unpack("2P", row)),
+    inputs=("out",),
+    outputs=(),
+    pointers=("generator", "out"),
     draws=True,
 )
-FILL_NORMAL = replace(NORMAL, name="", inputs=("out",), outputs=())
 
 STEP = Call(
     "step",
     library["lipv_step"],
-    inputs=("model_output", "x", "noise", "uncond", "classifier_grad"),
+    inputs=("model_output", "x", "noise", "uncond", "classifier_grad", "previous_x0"),
     outputs=("x_prev",),
     required=2,
     samples=1,

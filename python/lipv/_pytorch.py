@@ -1,0 +1,97 @@
+"""What the NumPy side has to know about PyTorch. It never imports PyTorch itself."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from sys import modules
+from threading import RLock
+from typing import Any, TypeVar, cast
+
+from ._abi import Error
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A fork waits for this, since its child could never finish an import that another thread began.
+_loading = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
+_loaded: Any = None
+
+
+def imported(name: str) -> Any:
+    """The module, or None if it is absent or another thread is still importing it."""
+    module = modules.get(name)
+    return None if module is None or getattr(module.__spec__, "_initializing", False) else module
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(modules.get("torch"), "Tensor", ()))
+
+
+def is_compiling() -> bool:
+    """Whether Dynamo, the tracer of torch.compile, is reading this code."""
+    return getattr(modules.get("torch.compiler"), "is_dynamo_compiling", bool)()
+
+
+def tensor_side() -> Any:
+    """lipv.torch._dispatch, which is loaded here for a program that imported PyTorch after lipv."""
+    global _loaded
+    if is_compiling():
+        # Dynamo carries out an import that it reads, but cannot take a lock.
+        from .torch import _dispatch
+
+        return _dispatch
+    if _loaded is None:
+        with _loading:
+            from .torch import _dispatch as _loaded
+    return _loaded
+
+
+def uncompiled(function: Function) -> Function:
+    """Keeps torch.compile out of code that it would rewrite in its own version of NumPy."""
+    disabled: list[Function] = []
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not disabled:
+            if not imported("torch._dynamo"):
+                return function(*args, **kwargs)
+            disabled.append(modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
+
+    return cast(Function, wrapper)
+
+
+RECORDING = "a traced or exported program, which would repeat it at every run"
+SECOND_PASS = "a backward pass, where checkpointing would not get what the forward pass had"
+
+
+def rerun() -> str | None:
+    """Whether this code is being recorded or run again, so that state held in Python goes wrong."""
+    torch = imported("torch")
+    if torch is None:
+        return None
+    tracers = imported("torch.fx.experimental.proxy_tensor")
+    # Before it had is_exporting, PyTorch set is_compiling only for an export.
+    is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    if is_exporting() or torch._C._get_tracing_state() or (tracers and tracers.get_proxy_mode()):
+        return RECORDING
+    return SECOND_PASS if torch._C._current_graph_task_id() >= 0 else None
+
+
+def refuse_generator(place: str) -> Error:
+    return Error(
+        f"noise is drawn in {place}. A lipv.Generator or any other cannot serve there, but "
+        "PyTorch's global one can, for tensors. Or draw beforehand with lipv.normal, and pass noise"
+    )
+
+
+def constant(function: Function) -> Function:
+    """torch.compiler.assume_constant_result, which would take a second to import the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+constant(rerun)

@@ -1,0 +1,85 @@
+"""What a sampler keeps from one step to the next, and the loop over a whole chain."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy
+
+from ._abi import Error
+from ._arrays import Array, Shape, whole_numbers
+from ._chain import Chain
+from ._pytorch import is_tensor, rerun, tensor_side, uncompiled
+from ._shapes import along_samples
+
+
+class History:
+    """The last step's predicted `x0` and its timestep `t`, for the multistep sampler.
+
+    A step uses it only for samples whose last step was the next higher one of the same schedule.
+    """
+
+    def __init__(self) -> None:
+        self.x0: Array | None = None
+        self.t: Any = None
+        self._chain: Chain | None = None
+        self._made_in = rerun()
+
+    def _above(self, chain: Chain, x: Array, t: Any) -> tuple[Array | None, Any]:
+        """The x0 of the step above, with NaN for samples that have none, and a copy of `t`."""
+        if (place := rerun()) and place != self._made_in:
+            raise Error(f"a History that was made elsewhere is used in {place}")
+        t = tensor_side().own_times(t) if is_tensor(x) else _own_times(t)
+        if (
+            self.x0 is None
+            or self._chain is None
+            or not (self._chain is chain or self._chain.recipe == chain.recipe)
+            or self.x0.shape != (x.shape if hasattr(x, "shape") else numpy.shape(x))
+        ):
+            return None, t
+        if type(t) is int and type(self.t) is int:
+            return self.x0 if chain.above.get(t) == self.t else None, t
+        if is_tensor(self.x0):
+            return tensor_side().where_above(chain, t, self.t, self.x0), t
+        return numpy.where(follows(chain, t, self.t, self.x0.shape), self.x0, numpy.nan), t
+
+
+@uncompiled
+def _own_times(t: Any) -> Any:
+    array = whole_numbers("t", t)
+    return array.item() if array.size == 1 else array.copy()
+
+
+@uncompiled
+def follows(chain: Chain, t: Any, last: Any, shape: Shape) -> Array:
+    """For each sample, whether `last` is the timestep above `t`."""
+    t, last = (along_samples("t", whole_numbers("t", each), shape) for each in (t, last))
+    return chain.rows(t)[-1] == last
+
+
+def sample(
+    step: Callable[..., Array],
+    timesteps: Iterable[int],
+    model: Callable[[Array, Any], Array],
+    x: Array,
+    progress: bool,
+    options: dict[str, Any],
+) -> Array:
+    for name in "noise", "uncond", "classifier_grad":
+        if not (options.get(name) is None or callable(options[name])):
+            raise Error(f"{name} changes at each step, so it must be a function of x and t")
+    for name in "history", "out":
+        if name in options:
+            raise Error(f"sample takes no {name}: that is for a loop of your own over step")
+    if progress:
+        from tqdm.auto import tqdm  # type: ignore[import-untyped, unused-ignore]
+
+        timesteps = tqdm(timesteps)
+
+    history = History() if "sampler" in options else None
+    functions = {name: value for name, value in options.items() if callable(value)}
+    for t in timesteps:
+        given = tensor_side().for_each_sample(t, x) if is_tensor(x) else t
+        output = model(x, given)
+        values = {name: function(x, given) for name, function in functions.items()}
+        x = step(output, x, t, history=history, **{**options, **values})
+    return x

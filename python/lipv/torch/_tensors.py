@@ -1,0 +1,251 @@
+"""Which tensors the kernels can take, and how to get at their memory."""
+
+from collections.abc import Callable, Hashable, Sequence
+from ctypes import CDLL, c_void_p, cast
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+from torch.utils._device import DeviceContext
+
+from .._abi import BF16, DEVICE_CUDA, F16, F32, F64, Error, lipv_batch
+from .._arrays import NUMPY, Array, Form, Memory
+from .._generator import Key, draw
+from .._pytorch import SECOND_PASS, constant, refuse_generator
+
+TYPES = {F32: torch.float32, F64: torch.float64, F16: torch.float16, BF16: torch.bfloat16}
+CODES = {dtype: code for code, dtype in TYPES.items()}
+_INTEGERS = {torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8}
+
+# No tensor has this many bytes, so a higher address is not an offset from NULL.
+_LARGEST_OFFSET = 2**44
+
+# PyTorch has no public way to ask what is watching its operations.
+_core: Any = torch._C
+_unpack_dual: Any = forward_ad.unpack_dual
+
+
+def is_plain(*values: object) -> bool:
+    """The one test for the kernels: ordinary tensors, and nothing that must see each operation."""
+    return not is_dynamo_compiling() and is_unwatched() and are_ordinary(values)
+
+
+def is_unwatched() -> bool:
+    """Whether no tracer, transform or mode is active, but for a default device."""
+    if _core._len_torch_dispatch_stack() or _core._get_tracing_state() or is_transformed():
+        return False
+    count = _core._len_torch_function_stack()
+    modes = map(_core._get_function_stack_at, range(count)) if count else ()
+    return not count or all(type(mode) is DeviceContext for mode in modes)
+
+
+def is_transformed() -> bool:
+    return bool(_core._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+
+
+def are_ordinary(values: Sequence[Any]) -> bool:
+    for value in values:
+        if type(value) is Tensor or type(value) is Parameter:
+            if not (value.is_cpu or (value.is_cuda and has_kernels(value.device, value.dtype))):
+                return False
+        elif value is not None and isinstance(value, Tensor):
+            return False
+    return True
+
+
+@constant
+def has_kernels(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type != "cuda" or torch.version.hip:
+        return device.type == "cpu"
+    return _capability(device) >= (8 if dtype is torch.bfloat16 else 7)
+
+
+@cache
+def _capability(device: torch.device) -> int:
+    return torch.cuda.get_device_capability(device)[0]
+
+
+def checked(name: str, tensor: Tensor, device: torch.device) -> Tensor:
+    """Refuses what neither path can use."""
+    if tensor.device != device:
+        raise Error(f"{name} is on {tensor.device}, but the call's tensors are on {device}")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        found = "nested" if tensor.is_nested else tensor.layout
+        raise Error(f"{name} must be a dense tensor, but is {found}")
+    if tensor.is_quantized or tensor.dtype.is_complex:
+        raise Error(f"{name} must hold real numbers, but its type is {tensor.dtype}")
+    return tensor
+
+
+def _with_buffer(name: str, tensor: Tensor) -> Tensor:
+    """Without one its address would be NULL, which C reads as an absent input, or near NULL."""
+    try:
+        if tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize or not tensor.numel():
+            return tensor
+        if tensor._is_zerotensor():
+            return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    except RuntimeError:
+        pass
+    raise Error(f"{name} has no storage: it was freed, or has escaped from a transform")
+
+
+def to_numpy(name: str, tensor: Tensor) -> Array:
+    """For a call whose result is not a tensor, and so would hide this one from PyTorch."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise Error(f"{name} requires a gradient, which this call would cut: detach it")
+    if _core._get_tracing_state() or _unpack_dual(tensor).tangent is not None:
+        raise Error(f"{name} is traced or has a tangent, which this call would cut: pass an array")
+    try:
+        tensor = checked(name, tensor, tensor.device)
+        tensor = _with_buffer(name, tensor) if type(tensor) is Tensor else tensor
+        is_foreign = tensor.is_floating_point() and tensor.itemsize < 4
+        return (tensor.float() if is_foreign else tensor).numpy(force=True)
+    except (RuntimeError, TypeError) as error:
+        raise Error(f"{name} is a {type(tensor).__name__} that cannot be read: {error}") from None
+
+
+def key_from(generator: torch.Generator | None) -> Key:
+    """None is the CPU's global generator."""
+    if generator is None or generator.device.type == "cpu":
+        return Key(int(torch.randint(2**62, (), generator=generator, device="cpu")))
+    if generator.device.type != "cuda":
+        return Key(int(torch.randint(2**62, (), generator=generator, device=generator.device)))
+    # Drawing a number would wait for the GPU, but the host knows the generator's place.
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)
+    # The top bit keeps this noise apart from that of lipv.Generator with the same seed.
+    return Key(generator.initial_seed(), offset | 2**63)
+
+
+def _openmp_team() -> int | None:
+    """GOMP_parallel of the runtime that PyTorch is linked to, whose threads are awake."""
+    for path in Path(torch.__file__).parent.glob("lib/libtorch_cpu.*"):
+        return cast(getattr(CDLL(str(path)), "GOMP_parallel", c_void_p()), c_void_p).value
+    return None
+
+
+_PARALLEL = _openmp_team()
+
+
+def has_channels_inmost(tensor: Tensor, /) -> bool:
+    """Whether it is in a channels-last memory format, or is a slice of such a tensor."""
+    if tensor.ndim not in (4, 5) or tensor.shape[1] < 2:
+        return False
+    strides = [tensor.stride(axis) for axis in range(2, tensor.ndim) if tensor.shape[axis] > 1]
+    return len(strides) > 0 and all(0 < tensor.stride(1) < stride for stride in strides)
+
+
+def memory_format(form: Form) -> torch.memory_format:
+    if not form.channels_inmost:
+        return torch.contiguous_format
+    return torch.channels_last if len(form.shape) == 4 else torch.channels_last_3d
+
+
+def code_of(tensor: Tensor, /) -> int:
+    return CODES.get(tensor.dtype, F64)
+
+
+class TensorMemory(Memory):
+    """PyTorch's plain tensors on one device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.on_gpu = device, device.type == "cuda"
+        self._stream_or_threads = self._stream if self.on_gpu else torch.get_num_threads
+
+    def _stream(self) -> int:
+        stream: int = torch.cuda.current_stream(self.device.index).cuda_stream
+        return stream
+
+    def adopt(self, name: str, value: Any) -> Array:
+        if isinstance(value, Tensor):
+            return _with_buffer(name, checked(name, value, self.device))
+        return from_numpy(name, value).to(self.device)
+
+    def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
+        description: list[Hashable] = []
+        for tensor in arrays:
+            if tensor is None:
+                description.append(None)
+                continue
+            # This only skips `adopt` for a tensor that would pass it.
+            try:
+                passes = (
+                    type(tensor) is Tensor
+                    and (dtype := tensor.dtype) in CODES
+                    and tensor.data_ptr() > _LARGEST_OFFSET
+                    and (tensor.device == self.device if self.on_gpu else tensor.is_cpu)
+                )
+                shape = tensor.shape if passes else None
+            except RuntimeError:
+                shape = None
+            if shape is None:
+                index = len(description)
+                tensor = arrays[index] = self.adopt(names[index], tensor)
+                shape, dtype = tensor.shape, tensor.dtype
+            order = tensor.is_contiguous() or tensor.stride()
+            description.append((shape, dtype, order, tensor.is_neg()))
+        description.append((self, self._stream_or_threads()))
+        return description
+
+    code = staticmethod(code_of)
+    has_channels_inmost = staticmethod(has_channels_inmost)
+    address = staticmethod(Tensor.data_ptr)
+    copy = staticmethod(Tensor.copy_)
+
+    def fits(self, array: Array, form: Form) -> bool:
+        is_dense = array.is_contiguous(memory_format=memory_format(form)) and not array.is_neg()
+        return bool(is_dense and array.shape == form.shape and array.dtype is TYPES[form.code])
+
+    def maker(self, form: Form) -> Callable[[], Array]:
+        shape, dtype, device = form.shape, TYPES[form.code], self.device
+        if form.channels_inmost:
+            order = memory_format(form)
+            return lambda: torch.empty(size=shape, dtype=dtype, device=device, memory_format=order)
+        return lambda: torch.empty(size=shape, dtype=dtype, device=device)
+
+    def place(self, batch: lipv_batch) -> None:
+        if self.on_gpu:
+            batch.device, batch.stream = DEVICE_CUDA, self._stream_or_threads()
+        else:
+            batch.parallel, batch.threads = _PARALLEL, self._stream_or_threads()
+
+    def times(self, t: Any) -> tuple[Array, bytes | c_void_p]:
+        # Reading a GPU's timesteps here would wait for it.
+        if not (isinstance(t, Tensor) and t.device == self.device and t.dtype in _INTEGERS):
+            return NUMPY.times(t)
+        t = _with_buffer("t", t)
+        if t.dtype is not torch.int64 or not t.is_contiguous() or t.is_neg():
+            t = t.long().resolve_neg().contiguous()
+        return t, c_void_p(t.data_ptr())
+
+    def key(self, generator: object) -> tuple[int, int, int]:
+        if generator is None:
+            index = self.device.index
+            return key_from(torch.cuda.default_generators[index] if self.on_gpu else None)
+        if _core._current_graph_task_id() >= 0 and generator is not torch.default_generator:
+            raise refuse_generator(SECOND_PASS)
+        return draw(generator)
+
+    def writable(self, out: Any) -> Array:
+        if not (isinstance(out, Tensor) and out.is_floating_point()):
+            raise Error("out must be a tensor of floats, since the inputs are tensors")
+        self.adopt("out", out)
+        return out
+
+    def mark_written(self, out: Array) -> None:
+        # Autograd has to know that what it may have saved has changed.
+        if not out.is_inference():
+            torch.autograd.graph.increment_version(out)
+
+
+memory_on = cache(TensorMemory)
+
+
+def from_numpy(name: str, value: Any) -> Tensor:
+    array = NUMPY.adopt(name, value)
+    return torch.from_numpy(array.astype("f8" if array.itemsize > 8 else array.dtype, order="C"))
