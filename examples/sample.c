@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#ifndef STEPS
-#define STEPS 100
+#ifndef SAMPLES
+#define SAMPLES 100000
 #endif
-enum { SAMPLES = 100000 };
+enum { STEPS = 100 };
 static const double weight[2] = {0.3, 0.7}, centre[2] = {-2, 1}, width = 0.5;
 
 static void check(lipv_status status) {

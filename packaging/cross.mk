@@ -11,7 +11,8 @@ $(CROSS)/bin/cargo:
 
 WITH_ZIG := PATH="$(abspath $(VENV))/bin:$$PATH"
 OLDER_RUST := PATH="$(CROSS)/bin:$(abspath $(VENV))/bin:$$PATH"
-BUILDING_STD := $(OLDER_RUST) RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std
+# Without `test` in every build, cargo would compile lipv again for its tests.
+BUILDING_STD := $(OLDER_RUST) RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,test
 ARM := aarch64-unknown-linux-gnu.2.17
 WINDOWS := x86_64-pc-windows-gnu
 

@@ -1,7 +1,7 @@
 //! C programs linked against the shared library: the examples, and the tests of the host's rights.
 
-use crate::support::c::{compile, has_tool, is_emulated};
-use crate::support::process::{program, say_skipped, succeed};
+use crate::support::c::{compile, has_tool};
+use crate::support::process::{is_emulated, program, say_skipped, succeed};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -11,8 +11,6 @@ fn example(name: &str) -> PathBuf {
 }
 
 static VARIANCE: LazyLock<PathBuf> = LazyLock::new(|| example("variance"));
-static SAMPLE: LazyLock<PathBuf> = LazyLock::new(|| example("sample"));
-static TRAIN: LazyLock<PathBuf> = LazyLock::new(|| example("train"));
 
 fn numbers_in(line: &str) -> Vec<f64> {
     line.split([' ', ',', ':', '%']).filter_map(|word| word.parse().ok()).collect()
@@ -50,10 +48,12 @@ fn samples_of_the_mixture_have_its_moments() {
         })
     };
     let moment = |power: usize| 0.3 * moments(-2.0)[power] + 0.7 * moments(1.0)[power];
-    let printed = succeed(&mut program(&*SAMPLE));
+    let samples = if is_emulated() { 10_000 } else { 100_000 };
+    let flags = ["-std=c99", "-O3", &format!("-DSAMPLES={samples}"), "-llipv"];
+    let printed = succeed(&mut program(compile("examples/sample.c", "sample", &flags)));
     assert_eq!(printed.lines().count(), 4);
     for (power, line) in (1..).zip(printed.lines()) {
-        let standard_error = ((moment(2 * power) - moment(power).powi(2)) / 1e5).sqrt();
+        let standard_error = ((moment(2 * power) - moment(power).powi(2)) / samples as f64).sqrt();
         assert!((numbers_in(line)[1] - moment(power)).abs() < 4.0 * standard_error, "{line}");
     }
 }
@@ -63,7 +63,7 @@ fn a_trained_variance_beats_both_fixed_ones() {
     if is_emulated() {
         return say_skipped("training takes too long under emulation");
     }
-    let printed = succeed(&mut program(&*TRAIN));
+    let printed = succeed(&mut program(example("train")));
     let line = |start| numbers_in(printed.lines().find(|line| line.starts_with(start)).unwrap());
     let [_, learned, small, large, _] = line("1000 even")[..] else { panic!("{printed}") };
     // No bound can be below the data's entropy.
@@ -84,7 +84,7 @@ fn valgrind_finds_nothing_in_the_examples() {
     let flags =
         ["--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect"];
     // valgrind is slow, so two examples make the same calls with less work.
-    let sample = compile("examples/sample.c", "brief-sample", &["-DSTEPS=4", "-llipv"]);
+    let sample = compile("examples/sample.c", "brief-sample", &["-DSAMPLES=999", "-llipv"]);
     let train = compile("examples/train.c", "brief-train", &["-DBATCH=9", "-llipv"]);
     for (example, arguments) in [(&*VARIANCE, &[][..]), (&sample, &[]), (&train, &["3"])] {
         succeed(Command::new("valgrind").args(flags).arg(example).args(arguments));
@@ -94,7 +94,7 @@ fn valgrind_finds_nothing_in_the_examples() {
 #[test]
 fn full_precision_holds_its_ulp_bound() {
     let accuracy = compile("tests/c/accuracy.c", "accuracy", &["-llipv"]);
-    print!("{}", succeed(program(&accuracy).arg(if is_emulated() { "3000" } else { "40000" })));
+    print!("{}", succeed(program(&accuracy).arg(if is_emulated() { "300" } else { "40000" })));
 }
 
 #[test]

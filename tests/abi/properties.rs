@@ -2,7 +2,7 @@
 
 use crate::support::case::{Call, Case, Layout, Tensors, is_per_sample};
 use crate::support::memory::{Buffer, Device, Host};
-use crate::support::process::{alone, say_skipped};
+use crate::support::process::{alone, say_skipped, seeds};
 use crate::support::random::{Random, add_special_values, random_case};
 use crate::support::reference::reference;
 use crate::support::{Schedule, assert_refused, bits};
@@ -75,7 +75,7 @@ pub fn assert_same_bits(left: &Tensors, right: &Tensors, context: impl std::fmt:
 
 #[test]
 fn results_agree_with_the_scalar_reference() {
-    (0..2500).for_each(|seed| assert_near_reference(&random_case(seed, 150)));
+    seeds(0..2500).for_each(|seed| assert_near_reference(&random_case(seed, 150)));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn every_type_holds_its_bound_at_the_highest_cosine_step() {
 #[test]
 fn bits_do_not_depend_on_simd_level_or_threads() {
     alone(|process| {
-        let mut cases: Vec<_> = (4000..4400).map(|seed| random_case(seed, 12)).collect();
+        let mut cases: Vec<_> = seeds(4000..4400).map(|seed| random_case(seed, 12)).collect();
         cases.iter_mut().step_by(3).for_each(|case| add_special_values(case, case.placement));
         let expected: Vec<_> = cases.iter().map(|case| case.run(&Host)).collect();
         process.in_every_setting(|setting| {
@@ -120,7 +120,7 @@ fn a_simd_level_that_the_processor_lacks_is_refused() {
 
 #[test]
 fn bits_do_not_depend_on_layout_alignment_or_aliasing() {
-    for seed in 5000..6500 {
+    for seed in seeds(5000..6500) {
         let mut case = random_case(seed, 300);
         add_special_values(&mut case, seed);
         let plain =
@@ -138,7 +138,7 @@ fn bits_do_not_depend_on_layout_alignment_or_aliasing() {
 
 #[test]
 fn shards_have_the_bits_of_the_whole_batch() {
-    for case in (7000..7800).map(|seed| random_case(seed, 100)).filter(|case| case.batch > 1) {
+    for case in seeds(7000..7800).map(|seed| random_case(seed, 100)).filter(|case| case.batch > 1) {
         let cut = 1 + Random::new(case.placement).below(case.batch - 1);
         let mut joined = case.shard(0..cut).run(&Host);
         for (name, values) in case.shard(cut..case.batch).run(&Host) {
@@ -182,7 +182,7 @@ fn outputs_that_go_past_the_caches_have_the_same_bits() {
 
 #[test]
 fn a_nan_stays_in_its_own_element() {
-    for seed in 8000..8800 {
+    for seed in seeds(8000..8800) {
         let mut case = random_case(seed, usize::MAX);
         case.inputs.remove("mask");
         let (input, outputs): (_, &[_]) = match case.call {

@@ -1,4 +1,4 @@
-"""Runs each code sample in the docs. A `text` block after a sample is what it must print."""
+"""Runs each code sample in the docs. A `text` block after a sample is all that it must print."""
 
 import re
 import sys
@@ -22,6 +22,7 @@ def test_sample(language, code, output, prefix, tmp_path):
     if language == "c":
         (tmp_path / "sample.c").write_text(code)
         flags = "-std=c99", "-Wall", "-Werror", f"-I{prefix}/include", f"-L{prefix}/lib", "-llipv"
+        flags += ("-lm",)
         run("cc", "sample.c", *flags, *["-fopenmp"] * ("omp.h" in code), cwd=tmp_path)
         printed = run(tmp_path / "a.out", LD_LIBRARY_PATH=prefix / "lib")
     elif language == "python":
@@ -32,7 +33,8 @@ def test_sample(language, code, output, prefix, tmp_path):
         # The tests are what is running now.
         script = code.replace("$HOME", str(tmp_path)).replace("make test", "make -n test")
         printed = run("bash", "-ec", script, cwd=ROOT)
-    assert output in printed
+    if output:
+        assert printed == output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -4,10 +4,10 @@
 mod gpu;
 mod mock;
 
-use crate::support::c::{BUILD, artifact, compile, has_tool, in_repository, is_emulated};
+use crate::support::c::{BUILD, artifact, compile, has_tool, in_repository};
 use crate::support::gpu::Gpu;
 use crate::support::memory::Device;
-use crate::support::process::{pass, program, succeed};
+use crate::support::process::{is_emulated, pass, program, succeed};
 use crate::support::{Schedule, assert_refused, batch_of, ok};
 use lipv::*;
 use std::ffi::c_void;

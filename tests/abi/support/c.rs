@@ -67,10 +67,6 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     program
 }
 
-pub fn is_emulated() -> bool {
-    std::env::var_os("LIPV_TEST_RUNNER").is_some()
-}
-
 /// Whether an optional tool is there. If not, says that its test is skipped, or fails in CI.
 pub fn has_tool(tool: &str) -> bool {
     let found = Command::new(tool).arg("--version").output().is_ok();

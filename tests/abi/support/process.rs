@@ -14,6 +14,15 @@ pub fn program(path: impl AsRef<OsStr>) -> Command {
     command
 }
 
+pub fn is_emulated() -> bool {
+    std::env::var_os("LIPV_TEST_RUNNER").is_some()
+}
+
+/// Emulated arithmetic is ten times slower, so there a tenth of them have to do.
+pub fn seeds(all: std::ops::Range<u64>) -> impl Iterator<Item = u64> {
+    all.step_by(if is_emulated() { 10 } else { 1 })
+}
+
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
