@@ -111,6 +111,7 @@ if(shared STREQUAL liblipv.so)
     COMMAND "${LIPV_ld}" -r --gc-sections ${exports} ${cargo_static} -o lipv.o
     COMMAND "${LIPV_objcopy}" --strip-debug -R .llvmbc -R .llvmcmd -R .group
             --wildcard --keep-global-symbol=lipv_* lipv.o
+    COMMAND "${LIPV_objcopy}" --strip-unneeded lipv.o
     COMMAND "${LIPV_ar}" rcs "${built}/${static}" lipv.o)
 else()
   list(APPEND steps COMMAND ${gather} ${cargo_static} ${to} "${built}/${static}")
@@ -138,7 +139,9 @@ include(CMakePackageConfigHelpers)
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/lipv")
 configure_package_config_file(packaging/lipvConfig.cmake.in lipvConfig.cmake
   INSTALL_DESTINATION "${package_folder}" PATH_VARS shared_folder CMAKE_INSTALL_LIBDIR)
-write_basic_package_version_file(lipvConfigVersion.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(any_newer.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+file(READ "${PROJECT_BINARY_DIR}/any_newer.cmake" any_newer)
+configure_file(packaging/lipvConfigVersion.cmake.in lipvConfigVersion.cmake @ONLY)
 # pkg-config's paths are relative to its file too, so that the tree can be moved.
 file(RELATIVE_PATH up "/${CMAKE_INSTALL_LIBDIR}" /)
 list(TRANSFORM system_libraries PREPEND -l OUTPUT_VARIABLE private_flags)

@@ -25,9 +25,11 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV ?= build/venv
 LINK := -Iinclude -Lbuild -llipv -lm -Wl,-rpath,"$(CURDIR)/build"
 CMAKE_DIR ?= build/cmake
-# Tools that recipes run would look for make's job server, which only a recursive make can reach.
-unexport MAKEFLAGS MFLAGS
-SIDE_BY_SIDE := --no-print-directory --jobs=3 --output-sync=target
+SIDE_BY_SIDE := --no-print-directory --jobs=3 --output-sync=target HIDE_JOBS=1
+# Cargo and the tests would look for that make's job server, and warn that they cannot reach it.
+ifdef HIDE_JOBS
+unexport MAKEFLAGS MFLAGS HIDE_JOBS
+endif
 
 .PHONY: library run header install lint bench bench-c bench-python gpu-binaries pictures clean
 .PHONY: test test-all test-binaries test-rust test-quick test-debug
@@ -70,9 +72,10 @@ python/lipv/$(SHARED): build/$(SHARED)
 	install -m 755 $< $@
 
 WITH_PTXAS := PATH="$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cu13/bin)"
-# A file of tests is quick unless it imports PyTorch, runs the docs or builds packages.
+# A file of tests is quick unless it imports PyTorch, builds packages, or needs the tools of the docs
+# or of other languages.
 TORCH_TESTS := $(shell grep -lE '^(import|from) (lipv\.)?(torch|diffusers|openai)' tests/python/test_*.py)
-PACKAGE_TESTS := $(patsubst %,tests/python/test_%.py,docs from_source)
+PACKAGE_TESTS := $(patsubst %,tests/python/test_%.py,docs from_source languages)
 QUICK_TESTS := $(filter-out $(TORCH_TESTS) $(PACKAGE_TESTS) %/test_dist.py,$(wildcard tests/python/test_*.py))
 
 test:
@@ -100,8 +103,9 @@ test-packages: python/lipv/$(SHARED) $(VENV)/.all
 	$(VENV)/bin/pytest $(filter-out $(TORCH_TESTS),$(PACKAGE_TESTS))
 
 # The oldest that pyproject.toml allows, in an environment of its own.
-test-oldest-torch: python/lipv/$(SHARED)
-	$(MAKE) VENV=build/oldest-venv build/oldest-venv/.oldest-torch
+test-oldest-torch: python/lipv/$(SHARED) | $(VENV)/bin/uv
+	$(VENV)/bin/uv venv --quiet --seed --allow-existing --python $(VENV) build/oldest-venv
+	$(VENV)/bin/uv pip install --quiet --python build/oldest-venv --group oldest-torch
 	build/oldest-venv/bin/pytest tests/python/test_torch*.py
 
 include examples/cifar10/cifar10.mk
@@ -134,9 +138,10 @@ bench:
 	$(MAKE) bench-c
 	$(MAKE) bench-python
 
-bench-c: build/bench-variance build/bench-step build/bench-batch
+bench-c: build/bench-variance build/bench-step build/bench-simple build/bench-batch
 	set -o pipefail; build/bench-variance | tee build/variance.txt
 	set -o pipefail; build/bench-step | tee build/step.txt
+	build/bench-simple
 	build/bench-batch
 
 bench-python: python/lipv/$(SHARED) $(VENV)/.bench

@@ -42,19 +42,21 @@ fn write_header() {
         sys_includes: vec!["stddef.h".into(), "stdint.h".into()],
         cpp_compat: true,
         documentation_style: cbindgen::DocumentationStyle::C99,
-        style: cbindgen::Style::Type,
+        style: cbindgen::Style::Both,
         ..Default::default()
     };
     // Naming the files fixes the order of the manual, and keeps internal constants out of it.
     let files = [
         "error/status",
+        "abi/variance",
+        "abi/simple",
+        "abi/subroutines",
         "job/constants",
         "math/likelihood",
         "schedule/betas",
         "job/batch",
         "job/step",
         "job/loss",
-        "abi/variance",
         "abi/schedule",
         "abi/numbers",
         "abi/batch",
@@ -66,5 +68,24 @@ fn write_header() {
         .with_config(config)
         .generate()
         .expect("cbindgen could not read the sources");
-    header.write_to_file(path);
+    let mut text = vec![];
+    header.write(&mut text);
+    std::fs::write(path, with_c89_comments(str::from_utf8(&text).unwrap())).unwrap();
+}
+
+/// cbindgen's own style for C89 takes three lines for one, and leaves `//` after some lines.
+#[cfg(feature = "header")]
+fn with_c89_comments(header: &str) -> String {
+    let (mut lines, mut is_open) = (header.lines().peekable(), false);
+    let mut converted = String::new();
+    while let Some(line) = lines.next() {
+        let Some((code, comment)) = line.split_once("//") else {
+            converted += &format!("{line}\n");
+            continue;
+        };
+        let start = if is_open { " *" } else { "/*" };
+        is_open = lines.peek().is_some_and(|next| next.trim_start().starts_with("//"));
+        converted += &format!("{code}{start}{comment}{}\n", if is_open { "" } else { " */" });
+    }
+    converted
 }

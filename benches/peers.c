@@ -51,3 +51,21 @@ void plain_step(const lipv_coefficients *step, const float *restrict epsilon, co
         x_prev[i] = mean_x0 * x0 + mean_x * x[i] + expf(slope * v[i] + middle) * noise[i];
     }
 }
+
+#define SIMPLE_STEP(name, type, scalar_exp, min, max)                                                \
+    lipv_status name(const type *restrict epsilon, const type *restrict v, const type *restrict x,   \
+                     const type *restrict noise, size_t n, double a, double p, double clip,          \
+                     type *restrict x_prev) {                                                        \
+        double beta = 1 - a / p, high = log(beta), low = log((1 - p) / (1 - a) * beta);              \
+        type of_x = 1 / sqrt(a), of_epsilon = sqrt(1 / a - 1), limit = clip;                         \
+        type slope = (high - low) / 4, middle = (high + low) / 4;                                    \
+        type mean_x0 = beta * sqrt(p) / (1 - a), mean_x = (1 - p) * sqrt(1 - beta) / (1 - a);        \
+        for (size_t i = 0; i < n; i++) {                                                             \
+            type x0 = min(max(of_x * x[i] - of_epsilon * epsilon[i], -limit), limit);                \
+            x_prev[i] = mean_x0 * x0 + mean_x * x[i] + scalar_exp(slope * v[i] + middle) * noise[i]; \
+        }                                                                                            \
+        return LIPV_OK;                                                                              \
+    }
+
+SIMPLE_STEP(plain_simple_step_f32, float, expf, fminf, fmaxf)
+SIMPLE_STEP(plain_simple_step_f64, double, exp, fmin, fmax)

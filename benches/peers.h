@@ -8,4 +8,8 @@ typedef void peer(const void *v, size_t n, double beta, double alpha_bar, double
 void plain_step(const lipv_coefficients *step, const float *epsilon, const float *v, const float *x,
                 const float *noise, size_t n, float *x_prev);
 
+// The same from two values of alpha_bar, as lipv_step_f32 and lipv_step_f64 take it.
+__typeof__(lipv_step_f32) plain_simple_step_f32;
+__typeof__(lipv_step_f64) plain_simple_step_f64;
+
 peer glibc_f32, glibc_f64, sleef_f32, sleef_f64;

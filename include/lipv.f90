@@ -166,6 +166,40 @@ module lipv
       real(c_float), intent(inout) :: out(*)
     end function
 
+    function lipv_step_f64(epsilon, v, x, noise, n, alpha_bar_t, alpha_bar_prev, clip, x_prev) bind(c)
+      import
+      integer(c_int32_t) :: lipv_step_f64
+      real(c_double), intent(in) :: epsilon(*), v(*), x(*), noise(*)
+      integer(c_size_t), value :: n
+      real(c_double), value :: alpha_bar_t, alpha_bar_prev, clip
+      real(c_double), intent(inout) :: x_prev(*)
+    end function
+
+    function lipv_step_f32(epsilon, v, x, noise, n, alpha_bar_t, alpha_bar_prev, clip, x_prev) bind(c)
+      import
+      integer(c_int32_t) :: lipv_step_f32
+      real(c_float), intent(in) :: epsilon(*), v(*), x(*), noise(*)
+      integer(c_size_t), value :: n
+      real(c_double), value :: alpha_bar_t, alpha_bar_prev, clip
+      real(c_float), intent(inout) :: x_prev(*)
+    end function
+
+    function lipv_normal_f64(seed, draw, n, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_normal_f64
+      integer(c_int64_t), value :: seed, draw
+      integer(c_size_t), value :: n
+      real(c_double), intent(inout) :: out(*)
+    end function
+
+    function lipv_normal_f32(seed, draw, n, out) bind(c)
+      import
+      integer(c_int32_t) :: lipv_normal_f32
+      integer(c_int64_t), value :: seed, draw
+      integer(c_size_t), value :: n
+      real(c_float), intent(inout) :: out(*)
+    end function
+
     function lipv_schedule_from_betas(betas, steps, out) bind(c)
       import
       integer(c_int32_t) :: lipv_schedule_from_betas

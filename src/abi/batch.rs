@@ -2,11 +2,12 @@
 
 use super::guard::guard;
 use super::schedule::{handle, lipv_schedule};
+use super::turn::Turn;
 use crate::error::Result;
 use crate::error::status::lipv_status;
 use crate::job::constants::LIPV_PAPER_VB_WEIGHT;
 use crate::job::options::Options;
-use crate::job::{Dtype, Extent, Job, StepLookup};
+use crate::job::{Dtype, Job, StepLookup};
 use crate::job::{lipv_batch, lipv_generator, lipv_loss_args, lipv_step_args};
 use crate::math::formula::Formula;
 use crate::math::forward::{AddNoise, Prior};
@@ -54,7 +55,8 @@ pub unsafe extern "C" fn lipv_loss_init(
 ) -> lipv_status {
     // SAFETY: the caller's struct has the size that it states.
     guard(|| unsafe {
-        let defaults = lipv_loss_args { vb_weight: LIPV_PAPER_VB_WEIGHT, ..Default::default() };
+        let defaults =
+            lipv_loss_args { vb_weight: LIPV_PAPER_VB_WEIGHT.into(), ..Default::default() };
         defaults.initialise(args, struct_size)
     })
 }
@@ -90,10 +92,8 @@ pub unsafe extern "C" fn lipv_normal(
 ) -> lipv_status {
     // SAFETY: the caller's pointers.
     guard(|| unsafe {
-        let (batch, state) = (Options::read("batch", batch)?, read_generator(generator)?);
-        run::<Normal>(&Job::normal(batch, &state, out)?, None)?;
-        advance(generator);
-        Ok(())
+        let (batch, turn) = (Options::read("batch", batch)?, Turn::take(generator)?);
+        run::<Normal>(&Job::normal(batch, &turn.state, out)?, None).map(|()| turn.keep())
     })
 }
 
@@ -116,10 +116,10 @@ pub unsafe extern "C" fn lipv_step(
         let (handle, batch, steps) = read(schedule, batch, t, t_count)?;
         let spare = &mut None;
         let args = lipv_step_args::read_any_size("args", args, spare)?;
-        let state =
-            (!args.generator.is_null()).then(|| read_generator(args.generator)).transpose()?;
-        run::<Step>(&Job::step(batch, steps, args, state.as_ref())?, Some(handle))?;
-        advance(args.generator);
+        let turn = (!args.generator.is_null()).then(|| Turn::take(args.generator)).transpose()?;
+        let state = turn.as_ref().map(|turn| &turn.state);
+        run::<Step>(&Job::step(batch, steps, args, state)?, Some(handle))?;
+        turn.into_iter().for_each(Turn::keep);
         Ok(())
     })
 }
@@ -200,23 +200,7 @@ unsafe fn read<'a>(
 }
 
 #[inline(always)]
-unsafe fn read_generator(generator: *const lipv_generator) -> Result<lipv_generator> {
-    Extent::of("generator", generator.cast::<u64>(), 3).check()?;
-    // SAFETY: the caller's pointer.
-    Ok(unsafe { generator.read() })
-}
-
-/// Does nothing with NULL.
-#[inline(always)]
-unsafe fn advance(generator: *mut lipv_generator) {
-    // SAFETY: the caller's pointer, which has been read.
-    if let Some(generator) = unsafe { generator.as_mut() } {
-        generator.draws = generator.draws.wrapping_add(1);
-    }
-}
-
-#[inline(always)]
-unsafe fn run<K: Formula>(job: &Job, handle: Option<&lipv_schedule>) -> Result {
+pub(super) unsafe fn run<K: Formula>(job: &Job, handle: Option<&lipv_schedule>) -> Result {
     // SAFETY: the caller's buffers are as large as the job says.
     let Some(job) = unsafe { job.check::<K>() }? else { return Ok(()) };
     let on_gpus = handle.map(|handle| &handle.on_gpus);

@@ -10,10 +10,15 @@ mod guard;
 mod library;
 mod numbers;
 mod schedule;
+mod simple;
+mod subroutines;
+mod turn;
 mod variance;
 
 pub use batch::*;
 pub use library::*;
 pub use numbers::*;
 pub use schedule::*;
+pub use simple::*;
+pub use subroutines::*;
 pub use variance::*;

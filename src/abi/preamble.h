@@ -37,6 +37,15 @@
  *   settings are as it left them. Like any maths library, lipv may raise sticky flags such as
  *   "inexact". lipv's threads take none of the host's signals.
  *
+ * The simple calls
+ *
+ *   A call whose name ends in _f64 or _f32 takes only flat arrays and scalars, and so does
+ *   lipv_learned_variance. Start with those. None of them allocates memory.
+ *
+ *   Each has a subroutine for Fortran 77 and R's .C, whose name ends in an underscore. It takes every
+ *   argument by reference, and puts the status in INFO. Integers have 32 bits. The letter D or S
+ *   gives the precision of the arrays, and real scalars are always DOUBLE PRECISION.
+ *
  * Calls over a batch
  *
  *   lipv_batch, lipv_step_args and lipv_loss_args each start from their own init call, which sets

@@ -91,28 +91,33 @@ unsafe fn run<F>(
 #[inline(always)]
 fn check(step: &Scalars) -> Result {
     let Scalars { beta_t, alpha_bar_t, alpha_bar_prev } = step;
-    let inside = |name: &str, value: &f64, range: &str, valid| {
-        require!(valid, LIPV_ERROR_RANGE, "{} is {value:?}, but must be in {}", { name }, {
-            range
-        });
-        Ok(())
-    };
     inside("beta_t", beta_t, "(0, 1]", 0.0 < *beta_t && *beta_t <= 1.0)?;
-    inside("alpha_bar_t", alpha_bar_t, "[0, 1)", (0.0..1.0).contains(alpha_bar_t))?;
-    // A value of 1 has a status of its own, below.
-    let in_range = 0.0 < *alpha_bar_prev && *alpha_bar_prev <= 1.0;
-    inside("alpha_bar_prev", alpha_bar_prev, "(0, 1)", in_range)?;
-    require!(
-        alpha_bar_prev >= alpha_bar_t,
-        LIPV_ERROR_SWAPPED,
-        "alpha_bar_prev is {alpha_bar_prev:?} and alpha_bar_t is {alpha_bar_t:?}: the two look \
-         swapped, since alpha_bar falls as t rises"
-    );
+    check_alpha_bars(alpha_bar_t, alpha_bar_prev)?;
     require!(
         *alpha_bar_prev < 1.0,
         LIPV_ERROR_FIRST_STEP,
         "alpha_bar_prev is 1: at a chain's lowest timestep beta_tilde is 0 and has no logarithm. \
          Use a schedule (lipv_variance_at, lipv_step), which handles that step"
     );
+    Ok(())
+}
+
+#[inline(always)]
+pub(super) fn check_alpha_bars(alpha_bar_t: &f64, alpha_bar_prev: &f64) -> Result {
+    inside("alpha_bar_t", alpha_bar_t, "[0, 1)", (0.0..1.0).contains(alpha_bar_t))?;
+    let in_range = 0.0 < *alpha_bar_prev && *alpha_bar_prev <= 1.0;
+    inside("alpha_bar_prev", alpha_bar_prev, "(0, 1]", in_range)?;
+    require!(
+        alpha_bar_prev >= alpha_bar_t,
+        LIPV_ERROR_SWAPPED,
+        "alpha_bar_prev is {alpha_bar_prev:?} and alpha_bar_t is {alpha_bar_t:?}: the two look \
+         swapped, since alpha_bar falls as t rises"
+    );
+    Ok(())
+}
+
+#[inline(always)]
+fn inside(name: &str, value: &f64, range: &str, valid: bool) -> Result {
+    require!(valid, LIPV_ERROR_RANGE, "{} is {value:?}, but must be in {}", { name }, { range });
     Ok(())
 }

@@ -1,22 +1,20 @@
 //! The two types that arithmetic is done in.
 
 use super::memory::VECTOR;
-use crate::job::Dtype;
+use crate::job::{Checked, Dtype};
 use crate::math::coefficients::Coefficients;
-use crate::schedule::Table;
 use fearless_simd::{SimdFloatElement, f32x16, f64x8, prelude::*, u8x64};
 
 pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
     type Vector<S: Simd>: SimdFloat<S, Element = Self, ByteVector = u8x64<S>>;
     const DTYPE: Dtype;
-    const BLANK_TABLE: &[Coefficients<Self>];
     const LANES: usize = VECTOR / size_of::<Self>();
 
     fn round_from(value: f64) -> Self;
     fn truncate_bits(value: u64) -> Self::Bits;
     /// An integer that sorts as a non-negative float does.
     fn sort_key(&self) -> Self::Bits;
-    fn table(table: &Table) -> &[Coefficients<Self>];
+    fn table(job: Checked<'_>) -> &[Coefficients<Self>];
     /// Eight doubles with the same sum.
     fn as_doubles<S: Simd>(vector: Self::Vector<S>) -> f64x8<S>;
 }
@@ -26,8 +24,6 @@ macro_rules! float {
         impl Float for $float {
             type Vector<S: Simd> = $vector<S>;
             const DTYPE: Dtype = Dtype::$dtype;
-            // SAFETY: its fields are all floats.
-            const BLANK_TABLE: &[Coefficients<Self>] = &[unsafe { std::mem::zeroed() }];
 
             #[inline(always)]
             fn round_from(value: f64) -> Self {
@@ -42,8 +38,8 @@ macro_rules! float {
                 self.to_bits()
             }
             #[inline(always)]
-            fn table(table: &Table) -> &[Coefficients<Self>] {
-                &table.$table
+            fn table(job: Checked<'_>) -> &[Coefficients<Self>] {
+                job.steps().as_ref().map_or(&job.lone_step().$table, |steps| &steps.table.$table)
             }
             #[inline(always)]
             fn as_doubles<S: Simd>($value: Self::Vector<S>) -> f64x8<S> {

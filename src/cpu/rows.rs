@@ -90,7 +90,7 @@ struct Walker<'a, F, K> {
 
 impl<F: Float, K: Formula> Walker<'_, F, K> {
     /// Each loop is a function of its own, so that it has the registers to itself. The usual form
-    /// of an f32 job gets loops with no branches for the options.
+    /// gets loops with no branches for the options, except in doubles that are averaged, which are rare.
     #[inline(always)]
     unsafe fn choose_a_loop<S: Simd>(self, simd: S) {
         let form = Form { above_lowest: true, ..self.operands.form };
@@ -98,7 +98,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         unsafe {
             if const { emulates_fma::<S>() } {
                 at_level!(self, simd, false, long_rows::<S, false>)
-            } else if const { K::HAS_USUAL && size_of::<F>() == 4 } {
+            } else if const { K::HAS_USUAL && (size_of::<F>() == 4 || !K::CAN_AVERAGE) } {
                 match K::usual(form) == form && self.is_above_lowest() {
                     true => self.choose_a_walk::<S, true>(simd),
                     false => self.choose_a_walk::<S, false>(simd),
@@ -125,7 +125,10 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
 
     #[inline(always)]
     fn is_above_lowest(&self) -> bool {
-        let lowest = self.runner.job.steps().map_or(0, |steps| steps.schedule.timesteps[0].into());
+        let Some(steps) = self.runner.job.steps() else {
+            return self.runner.job.lone_step().doubles[0].is_lowest == 0.0;
+        };
+        let lowest = steps.schedule.timesteps[0].into();
         match self.runner.times {
             HostTimes::Shared(t) => t != lowest,
             HostTimes::PerSample(times) => {

@@ -61,7 +61,7 @@ pub struct Runner<'a, F> {
     pub job: Checked<'a>,
     pub times: HostTimes<'a>,
     pub settings: Settings<F>,
-    /// A job without a schedule has one blank step, at t = 0.
+    /// A job without a schedule has its lone step, at t = 0.
     pub positions: &'a [u32],
     pub table: &'a [Coefficients<F>],
     pub walk: Walk,
@@ -103,7 +103,7 @@ impl<'a, F: Float> Runner<'a, F> {
             times,
             settings: job.settings().map(F::round_from),
             positions: job.steps().as_ref().map_or(&[0], |steps| &steps.schedule.positions),
-            table: job.steps().as_ref().map_or(F::BLANK_TABLE, |steps| F::table(steps.table)),
+            table: F::table(job),
             walk,
             kernel,
             form,

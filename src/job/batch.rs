@@ -53,7 +53,9 @@ impl Options for lipv_batch {
 ///
 /// Each value depends only on these three numbers, the timestep, the sample's place in the batch
 /// and the element's place in the sample. It has the precision of a float in every dtype, and is at
-/// most 6.67 in size. A sample may have up to 2^34 elements. Threads must not share a generator.
+/// most 6.67 in size. A sample may have up to 2^34 elements.
+///
+/// Threads may share a generator. Each call gets its own draw, in the order in which they arrive.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct lipv_generator {

@@ -11,6 +11,7 @@ use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input, OUTPUTS}
 use crate::math::formula::Formula;
 use crate::math::loss::MaskAverage;
 use crate::math::normal::LARGEST_SAMPLE;
+use crate::schedule::LoneStep;
 use std::mem::MaybeUninit;
 
 /// It has elements, and every input that its formula needs. Back ends run no other job.
@@ -135,6 +136,7 @@ impl<'a> Checked<'a> {
         host_threads: (lipv_parallel, usize),
         draw: Option<Draw>,
         rank: Option<usize>,
+        lone_step: &'a LoneStep,
     }
     fields! { &
         steps: Option<StepLookup<'a>>,

@@ -85,4 +85,4 @@ pub const LIPV_DATA_UNCHECKED_PIXELS: i32 = 3;
 
 /// vb_weight: the chain's length / 1000, which is the paper's 0.001 on the sum over all steps.
 /// This constant is only a marker: a number that a float holds exactly, and that no one would compute.
-pub const LIPV_PAPER_VB_WEIGHT: f64 = -1073741824.0;
+pub const LIPV_PAPER_VB_WEIGHT: i32 = -1073741824;

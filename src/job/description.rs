@@ -8,6 +8,7 @@ use super::tensor::{Dtype, Packing, Tensor, Tensors};
 use crate::error::{Result, require};
 use crate::math::coefficients::Settings;
 use crate::math::form::{AVERAGES, Choices, FACTORS, INPUTS, Input, OUTPUTS};
+use crate::schedule::LoneStep;
 use std::ffi::c_void;
 
 /// Below this many elements, even the bytes of a network's output in doubles can be counted.
@@ -23,6 +24,8 @@ pub struct Job<'a> {
     /// The batch's `parallel` and `threads`.
     pub(super) host_threads: (lipv_parallel, usize),
     pub(super) steps: Option<StepLookup<'a>>,
+    /// The step of a job that has no schedule.
+    pub(super) lone_step: &'a LoneStep,
     /// The length of the runs that a pair's halves alternate in.
     pub(super) run_length: usize,
     pub(super) inputs: Tensors<INPUTS>,
@@ -71,6 +74,7 @@ impl<'a> Job<'a> {
             stream,
             host_threads: (batch.parallel, batch.threads),
             steps,
+            lone_step: &LoneStep::BLANK,
             run_length: batch.sample_size,
             inputs: Tensors::none(),
             factors: Tensors::none(),

@@ -124,7 +124,9 @@ impl<'a> Job<'a> {
             other => return Err(unknown("objective", other, "LIPV_OBJECTIVE_")),
         };
         job.settings.vb_weight = match (args.vb_weight, job.choices.objective) {
-            (LIPV_PAPER_VB_WEIGHT, _) => steps.schedule.timesteps.len() as f64 / 1000.0,
+            (weight, _) if weight == LIPV_PAPER_VB_WEIGHT.into() => {
+                steps.schedule.timesteps.len() as f64 / 1000.0
+            }
             (weight, Objective::Hybrid) => finite("vb_weight", weight, 0.0)?,
             (_, Objective::Bound) => refuse!(
                 LIPV_ERROR_CONFLICT,

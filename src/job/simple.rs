@@ -1,11 +1,13 @@
 //! The jobs of the calls that have no options.
 
 use super::batch::{Draw, lipv_batch, lipv_generator};
+use super::constants::*;
 use super::description::Job;
 use super::lookup::StepLookup;
-use crate::error::Result;
-use crate::math::form::Input;
-use crate::math::variance::Variance;
+use crate::error::{Result, require};
+use crate::math::form::{Input, Limit};
+use crate::math::{step::Step, variance::Variance};
+use crate::schedule::LoneStep;
 use std::ffi::c_void;
 
 impl<'a> Job<'a> {
@@ -19,6 +21,33 @@ impl<'a> Job<'a> {
         job.draw = Some(Draw::next_of(generator, 1));
         job.outputs.put(0, job.dense("out", out));
         job.require_output("out is NULL").map(|()| job)
+    }
+
+    /// The paper's step on predicted noise, for the CPU.
+    #[inline(always)]
+    pub fn lone_step(
+        batch: &lipv_batch,
+        step: &'a LoneStep,
+        clip: f64,
+        [epsilon, v, x, noise, x_prev]: [*const c_void; 5],
+    ) -> Result<Self> {
+        let mut job = Self { lone_step: step, ..Self::new(batch, None)? };
+        (job.choices.limit, job.settings.limit) = (Limit::Clip, f64::INFINITY);
+        job.interpret(LIPV_PREDICTION_EPSILON, LIPV_VARIANCE_LEARNED_RANGE, clip)?;
+        job.input(Input::Model, "epsilon", epsilon);
+        job.input(Input::V, "v", v);
+        job.input(Input::X, "x", x);
+        if step.doubles[0].is_lowest == 0.0 && !job.is_empty() {
+            require!(
+                !noise.is_null(),
+                LIPV_ERROR_MISSING,
+                "noise is NULL, but only the last step, where alpha_bar_prev is 1, needs none"
+            );
+            job.settings.temperature = 1.0;
+            job.input(Input::Noise, "noise", noise);
+        }
+        job.outputs.put(Step::X_PREV, job.dense("x_prev", x_prev));
+        job.require_output("x_prev is NULL").map(|()| job)
     }
 
     #[inline(always)]

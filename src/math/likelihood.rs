@@ -12,7 +12,7 @@ use super::log::log;
 use super::real::Real;
 
 /// The largest |x0| that counts as a pixel. It allows for bicubic resizing, which can reach 1.89.
-pub const LIPV_LARGEST_PIXEL: f64 = 2.0;
+pub const LIPV_LARGEST_PIXEL: i32 = 2;
 
 /// w(z) = LINEAR z + CUBIC z^3, with LINEAR = 2 sqrt(2 / pi).
 const LINEAR: f64 = 1.5957691216057308;

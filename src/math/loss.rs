@@ -66,7 +66,7 @@ impl Formula for Loss {
         };
         let mut miss = e.read(Input::Model) - target;
         if form.choices.data == Data::Pixels {
-            let scaled = x0.abs().le(x0.constant(LIPV_LARGEST_PIXEL));
+            let scaled = x0.abs().le(x0.constant(LIPV_LARGEST_PIXEL.into()));
             miss = E::Real::select(scaled, miss, x0.constant(f64::NAN));
         }
         let (mut error, mut error_by_miss, mut error_by_x0) = (slope * miss, slope, zero);

@@ -74,6 +74,7 @@ impl Link {
 
     /// At the lowest timestep beta_tilde is 0, and the next step's stands in for it, or beta if
     /// there is no next step.
+    #[inline(always)]
     pub fn coefficients(&self, next: Option<&Self>) -> Coefficients<f64> {
         let (before, own) = (self.before, self.own);
         let (share, rest) = match (before.lost == 0.0, next) {
@@ -95,6 +96,7 @@ impl Link {
     }
 
     /// The variance is `top` at v = 1, and `top * share / (share + rest)` at v = -1.
+    #[inline(always)]
     fn with_variances(
         &self,
         next: Option<&Self>,

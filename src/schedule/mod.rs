@@ -3,12 +3,14 @@
 pub mod betas;
 mod chain;
 mod fit;
+mod lone_step;
 pub mod spacing;
 
 use crate::error::{Result, collect, refuse};
 use crate::math::coefficients::Coefficients;
 use betas::Betas;
 use chain::Link;
+pub use lone_step::LoneStep;
 
 /// The position of a timestep that the chain does not keep.
 const NOT_KEPT: u32 = u32::MAX;
@@ -138,11 +140,16 @@ impl Schedule {
     /// How many steps, from the lowest, have enough signal to divide by in this precision.
     #[inline]
     pub fn steps_with_signal(&self, double: bool) -> usize {
-        // With room for x0, which is that many times larger than the network's error.
-        let weakest = if double { 1e-150 } else { 1e-30 };
+        let weakest = weakest_signal(double);
         match self.table.doubles.last() {
             Some(last) if last.signal >= weakest => self.table.doubles.len(),
             _ => self.table.doubles.partition_point(|step| step.signal >= weakest),
         }
     }
+}
+
+/// The least sqrt(alpha_bar) to divide by. It leaves room for x0, which is that many times larger
+/// than the network's error.
+pub const fn weakest_signal(double: bool) -> f64 {
+    if double { 1e-150 } else { 1e-30 }
 }

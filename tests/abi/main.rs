@@ -17,6 +17,7 @@ mod properties;
 mod refusals;
 mod samplers;
 mod schedules;
+mod simple;
 #[cfg(unix)]
 mod stability;
 mod support;

@@ -158,3 +158,32 @@ fn a_seed_gives_the_noise_that_it_always_has() {
     assert_eq!(hashes, [0x24de7c8ffd800829, 0xb188fb0930354343]);
     assert_eq!(fnv(step_noise(42, 3, 500, 100_001)), 0x9f7709b274f65d3c);
 }
+
+#[test]
+fn threads_that_share_a_generator_never_get_the_same_noise() {
+    const THREADS: usize = 4;
+    const CALLS: usize = 2000;
+    let (schedule, mut generator) = (Schedule::linear(20), lipv_generator::default());
+    let (shared, schedule) = (&raw mut generator as usize, schedule.0 as usize);
+    let draw = |call: usize| {
+        let (batch, zeros, mut out) = (batch_of(LIPV_F32, 1, 256), [0f32; 512], [0u32; 256]);
+        let (generator, x_prev, x) = (shared as _, out.as_mut_ptr().cast(), zeros.as_ptr().cast());
+        let args = lipv_step_args { model_output: x, model_output_size: 512, ..step_args() };
+        let args = lipv_step_args { x, x_prev, generator, ..args };
+        let step = |t| unsafe { lipv_step(schedule as _, &batch, &t, 1, &args) };
+        // A refused call gives its draw back, which must not make any repeat.
+        assert_eq!(step(20), LIPV_ERROR_TIMESTEP);
+        ok(if call.is_multiple_of(2) {
+            step(5)
+        } else {
+            unsafe { lipv_normal(&batch, generator, x_prev) }
+        });
+        out
+    };
+    let distinct: std::collections::HashSet<_> = std::thread::scope(|scope| {
+        let threads =
+            [(); THREADS].map(|()| scope.spawn(|| (0..CALLS).map(draw).collect::<Vec<_>>()));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert_eq!(distinct.len(), THREADS * CALLS);
+}

@@ -1,6 +1,6 @@
 //! What programs built against a release rely on.
 
-use crate::support::c::{BUILD, compiler, has_tool, in_repository};
+use crate::support::c::{BUILD, compile, compiler, has_tool};
 use crate::support::process::{program, succeed};
 use std::fmt::Write;
 use std::process::Command;
@@ -8,14 +8,22 @@ use std::process::Command;
 const HEADER: &str = include_str!("../../include/lipv.h");
 
 #[test]
-fn the_header_compiles_cleanly_as_c99_and_cpp11() {
-    for (cpp, flags) in [(false, ["-xc", "-std=c99"]), (true, ["-xc++", "-std=c++11"])] {
+fn the_header_compiles_cleanly_in_the_oldest_and_newest_standards() {
+    let source = BUILD.join("includer");
+    let tags = ["schedule", "batch", "generator", "step_args", "loss_args", "coefficients"];
+    let ahead = tags.map(|tag| format!("struct lipv_{tag}; extern struct lipv_{tag} *{tag};\n"));
+    let again = tags.map(|tag| format!("extern lipv_{tag} *{tag};\n"));
+    std::fs::write(&source, ahead.concat() + "#include <lipv.h>\n" + &again.concat()).unwrap();
+    // c2x is C23, under the name that older compilers know too.
+    for standard in ["c89", "c99", "c2x", "c++98", "c++11", "c++23"] {
+        let cpp = standard.contains("++");
+        let flags = [if cpp { "-xc++" } else { "-xc" }, &format!("-std={standard}")];
         if cpp && !has_tool("c++") {
             continue;
         }
         // Padding in a struct could never become a field.
         let strict = ["-pedantic-errors", "-Wpadded", "-fsyntax-only"];
-        succeed(compiler(cpp).args(flags).args(strict).arg(in_repository("include/lipv.h")));
+        succeed(compiler(cpp).args(flags).args(strict).arg(&source));
     }
 }
 
@@ -88,4 +96,11 @@ fn every_export_is_called_from_c() {
 fn the_library_has_its_soname() {
     let dynamic = succeed(Command::new("readelf").arg("-d").arg(BUILD.join("liblipv.so")));
     assert!(dynamic.contains("[liblipv.so.0.2]"), "{dynamic}");
+}
+
+/// The numbers are those that 0.2.0 itself printed.
+#[test]
+fn a_program_built_against_0_2_0_runs_as_it_did() {
+    let old = compile("tests/c/built_for_0_2_0.c", "built-for-0.2.0", &["-l:liblipv.so.0.2"]);
+    assert_eq!(succeed(&mut program(old)), "-0.488907379 0.625180454 0.092927000 0.003074196\n");
 }

@@ -8,7 +8,7 @@
 #define LIPV(name) ((__typeof__(&lipv_##name))find("lipv_" #name))
 
 // SMALL is odd, for partial vectors. LARGE is enough for the step and the loss to wake threads.
-enum { SMALL = 3 * 67, LARGE = 3 * 170001, BATCH = 2 };
+enum { SMALL = 3 * 67, LARGE = 3 * 56001, BATCH = 2 };
 
 static inline uint64_t mix(uint64_t hash, const void *data, size_t bytes) {
     for (size_t i = 0; i + 4 <= bytes; i += 4) {
@@ -64,7 +64,8 @@ static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, i
     static const int64_t t[BATCH] = {0, 500};
     size_t n = BATCH * size, each = dtype == LIPV_F64 ? 8 : dtype == LIPV_F32 ? 4 : 2, bytes = n * each;
     void *model = guarded(2 * bytes), *grad = guarded(2 * bytes), *x = guarded(bytes), *out = guarded(bytes);
-    double means[BATCH] = {0};
+    double means[BATCH] = {0}, beta = 0.1, abar = 0.7, aprev = 0.8;
+    int32_t count = SMALL, info;
     uint64_t hash = 0;
 
     lipv_batch batch, doubled;
@@ -82,9 +83,20 @@ static inline uint64_t array_calls(const lipv_schedule *schedule, size_t size, i
         memcpy(x, doubles, sizeof doubles);
         HASH(LIPV(learned_variance)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
         HASH(LIPV(variance_f64)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
+        HASH((LIPV(dround_)(x, &count, &beta, &abar, &aprev, out, &info), info), out, count * each);
+        HASH((LIPV(dvar_)(x, &count, &beta, &abar, &aprev, out, &info), info), out, count * each);
+        HASH(LIPV(normal_f64)(3, 4, count, out), out, count * each);
+        HASH(LIPV(step_f64)(model, x, x, out, n, 0.5, 0.51, 1, out), out, bytes);
+        HASH((LIPV(drandn_)(&count, &count, &count, out, &info), info), out, count * each);
+        HASH((LIPV(dstep_)(model, x, x, out, &count, &abar, &aprev, &beta, out, &info), info), out, count * each);
     } else if (dtype == LIPV_F32) {
         memcpy(x, floats, sizeof floats);
         HASH(LIPV(variance_f32)(x, n, 0.02, 0.5, 0.51, out), out, bytes);
+        HASH((LIPV(svar_)(x, &count, &beta, &abar, &aprev, out, &info), info), out, count * each);
+        HASH(LIPV(normal_f32)(3, 4, count, out), out, count * each);
+        HASH(LIPV(step_f32)(model, x, x, out, n, 0.5, 0.51, 1, out), out, bytes);
+        HASH((LIPV(srandn_)(&count, &count, &count, out, &info), info), out, count * each);
+        HASH((LIPV(sstep_)(model, x, x, out, &count, &abar, &aprev, &beta, out, &info), info), out, count * each);
     }
     HASH(LIPV(variance_at)(schedule, &batch, t, BATCH, x, out, NULL), out, bytes);
     step.model_output = loss.model_output = model, step.model_output_size = loss.model_output_size = 2 * n;

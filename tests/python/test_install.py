@@ -47,6 +47,14 @@ def test_the_static_library_exports_only_its_own_names(prefix):
     ]
 
 
+def test_the_static_library_imports_only_what_it_calls(prefix):
+    archive = prefix / "lib/liblipv.a"
+    imports = set(re.findall(r"^ +U (.*)", run("nm", "--undefined-only", archive), re.MULTILINE))
+    assert "pthread_create" in imports
+    assert not imports & {"socket", "connect", "execvp", "fork", "posix_spawnp", "unlink", "chmod"}
+    assert imports <= set(re.findall(r"\w+", run("readelf", "--wide", "--relocs", archive)))
+
+
 @pytest.mark.parametrize("way", ["find_package", "add_subdirectory", "FetchContent"])
 def test_cmake_gives_both_targets(prefix, tmp_path, way):
     need("c++")
@@ -69,18 +77,27 @@ def test_cmake_gives_both_targets(prefix, tmp_path, way):
     assert "liblipv" not in run("ldd", tmp_path / "variance")
 
 
-@pytest.mark.parametrize(("version", "found"), [("0.1", False), ("0.2", True), ("0.3", False)])
-def test_cmake_serves_no_other_abi(prefix, tmp_path, version, found):
-    lines = (
-        "cmake_minimum_required(VERSION 3.13)",
-        "project(user C)",
-        f"find_package(lipv {version})",
-    )
-    (tmp_path / "CMakeLists.txt").write_text(
-        "\n".join([*lines, 'message(STATUS "${lipv_FOUND}!")'])
-    )
-    printed = run("cmake", "-S", tmp_path, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
-    assert f"-- {int(found)}!" in printed
+def is_found(version, where, folder):
+    lines = "cmake_minimum_required(VERSION 3.19)", "project(user NONE)"
+    lines += f"find_package(lipv {version} CONFIG)", 'message(STATUS "${lipv_FOUND}!")'
+    (folder / "CMakeLists.txt").write_text("\n".join(lines))
+    return "-- 1!" in run("cmake", "-S", folder, "-B", folder / version, f"-Dlipv_ROOT={where}")
+
+
+def test_cmake_serves_each_version_since_the_soname_changed(prefix, tmp_path):
+    assert is_found("0.2", prefix, tmp_path) and not is_found("0.1", prefix, tmp_path)
+
+    # The same installation, with the version file of a later release.
+    later = shutil.copytree(prefix, tmp_path / "later")
+    source = shutil.copytree(ROOT / "packaging", tmp_path / "source/packaging").parent
+    (source / "include").symlink_to(ROOT / "include")
+    for name in "CMakeLists.txt", "build.rs":
+        shutil.copy(ROOT / name, source)
+    (source / "Cargo.toml").write_text('version = "0.90.1"')
+    run("cmake", "-S", source, "-B", source)
+    shutil.copy(source / "lipvConfigVersion.cmake", later / "lib/cmake/lipv")
+    served = {"0.1": False, "0.2": True, "0.90": True, "0.91": False, "0.1...1": True}
+    assert {version: is_found(version, later, source) for version in served} == served
 
 
 def test_a_plug_in_with_the_static_library_can_be_unloaded(prefix, tmp_path):

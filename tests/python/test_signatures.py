@@ -20,7 +20,7 @@ KINDS = {name: kind for kind, names in SCALARS.items() for name in names.split()
 
 def kind_of(declaration):
     """Such as "int64" or "double*". A schedule is as opaque as void."""
-    words = [word for word in re.findall(r"\w+", declaration) if word != "const"]
+    words = [word for word in re.findall(r"\w+", declaration) if word not in ("const", "struct")]
     base = "void" if words[0] == "lipv_schedule" else KINDS.get(words[0], words[0])
     return base + "*" * declaration.count("*")
 
@@ -46,8 +46,9 @@ def test_fortran(tmp_path):
     need("gfortran")
     module = ROOT / "include/lipv.f90"
     declared = prototypes(run("gfortran", "-fc-prototypes", "-fsyntax-only", module, cwd=tmp_path))
-    assert declared.keys() == HEADER.keys()
-    for name, (result, arguments) in HEADER.items():
+    functions = {name: kinds for name, kinds in HEADER.items() if not name.endswith("_")}
+    assert declared.keys() == functions.keys()
+    for name, (result, arguments) in functions.items():
         # gfortran prints a c_ptr as void *, even one that is passed by reference.
         in_fortran = [("void*" if kind == "void**" else kind, n) for kind, n in arguments]
         found = [("void*" if kind == "void**" else kind, n) for kind, n in declared[name][1]]
@@ -61,6 +62,7 @@ def test_ctypes():
         return by_type.get(type_) or f"int{8 * ctypes.sizeof(type_)}"
 
     unused = {"lipv_status_string", "lipv_set_simd_level", "lipv_simd_level"}
+    unused |= {name for name in HEADER if re.fullmatch(r".*_|lipv_(step|normal)_f..", name)}
     for name, (result, arguments) in ((name, HEADER[name]) for name in HEADER.keys() - unused):
         function = getattr(_abi.library, name)
         expected = ["*" if "*" in kind else kind for kind in (result, *(k for k, _ in arguments))]

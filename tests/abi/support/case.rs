@@ -276,7 +276,7 @@ impl Case {
                         grad_noise: b.output("grad_noise", "mask"),
                         data: self.data,
                         objective: self.objective,
-                        vb_weight: self.vb_weight.unwrap_or(LIPV_PAPER_VB_WEIGHT),
+                        vb_weight: self.vb_weight.unwrap_or(LIPV_PAPER_VB_WEIGHT.into()),
                         ..loss_args()
                     }),
                 ),
