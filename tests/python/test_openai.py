@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import math
 import pickle
 
 import lipv
@@ -221,6 +222,74 @@ def test_the_bound_is_that_of_the_gaussian_that_a_subclass_returns(x):
         )
 
 
+@pytest.mark.parametrize("eta", [0, 1])
+@pytest.mark.parametrize("cond_fn", [None, lambda x, t: x.cos()])
+def test_multistep_gives_the_chain_of_lipvs_own_steps(x, eta, cond_fn):
+    schedule, history = lipv.Schedule.linear(1000).respace(4), lipv.History()
+    x = x.double()
+    found = seeded(DIFFUSION.multistep_sample_loop, model, SHAPE, x, cond_fn=cond_fn, eta=eta)
+    state = torch.get_rng_state()
+    torch.manual_seed(1)
+    for t in schedule.timesteps.tolist():
+        x = schedule.step(
+            model(x, torch.full((2,), t, device=x.device)),
+            x,
+            t,
+            sampler="multistep",
+            history=history,
+            eta=eta,
+            noise=torch.randn_like(x) if eta else None,
+            classifier_grad=cond_fn and cond_fn(x, t),
+            clip=1,
+        )
+    assert_close(found, x, rtol=1e-9, atol=1e-9)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_multistep_takes_v_on_a_later_axis_and_obeys_overrides(x):
+    def video_model(x, t):
+        return model(x[:, 0], t)[:, None]
+
+    expected = DIFFUSION.multistep_sample_loop(model, SHAPE, x, False)
+    video = DIFFUSION.multistep_sample_loop(video_model, None, x[:, None], False)
+    assert_close(video[:, 0], expected)
+    own = copy.copy(DIFFUSION)
+    own.p_mean_variance = lambda _, *args, **kwargs: DIFFUSION.p_mean_variance(
+        model, *args, **kwargs
+    )
+    assert_close(own.multistep_sample_loop(None, SHAPE, x, False), expected, rtol=1e-5, atol=1e-4)
+
+
+def test_the_helpers_that_forks_import(device):
+    entries = openai._extract_into_tensor(
+        DIFFUSION.betas, torch.tensor([3, 0], device=device), SHAPE
+    )
+    expected = torch.tensor(DIFFUSION.betas, device=device).float()[[3, 0], None, None, None]
+    assert_close(entries.mul_(2), 2 * expected.expand(SHAPE), rtol=0, atol=0)
+    cosine = openai.betas_for_alpha_bar(
+        30, lambda u: math.cos((u + 0.008) / 1.008 * math.pi / 2) ** 2
+    )
+    assert_close(cosine, openai.get_named_beta_schedule("cosine", 30))
+    mean = torch.tensor([0.5, -2.0], device=device)
+    first, second = (
+        torch.distributions.Normal(mean, 0.5),
+        torch.distributions.Normal(1 + 0 * mean, 3),
+    )
+    kl = openai.normal_kl(mean, math.log(0.25), 1.0, math.log(9))
+    assert_close(kl, torch.distributions.kl_divergence(first, second))
+
+
+@pytest.mark.parametrize("index", [0, 1, 500, 999])
+def test_the_bound_keeps_its_digits_in_f32_without_a_kernel(index, device):
+    diffusion = create_diffusion("")
+    x, noise, y, v = lipv.normal((4, 64, 1), 0, device=device)
+    output, x_t = torch.cat([noise + 3 * y, v], 1), diffusion.q_sample(x, index, noise)
+    found = diffusion._vb_terms_bpd(lambda *_: output, x, x_t, index, clip_denoised=False)
+    doubles = output.double(), x.double(), noise.double()
+    exact = diffusion.schedule.loss(*doubles, index, data="unchecked_pixels").vb
+    assert_close(found["output"], exact.float(), rtol=1e-4, atol=1e-6)
+
+
 def test_a_list_is_always_counts():
     assert openai.space_timesteps(30, [0, 1, 2]) == {10, 20, 29}
 
@@ -300,13 +369,13 @@ def test_no_call_waits_for_the_gpu(x, t, device):
         (lambda x: DIFFUSION.training_losses(model, x, 1, noise=x[:1]), "noise has shape"),
         (lambda x: create_diffusion("", "quadratic"), "'quadratic'.*'linear'"),
         (lambda x: create_diffusion("2000"), "cannot keep 2000"),
+        (lambda x: DIFFUSION.ddim_sample(model, x, 1, eta=-1), "eta"),
         (
-            lambda x: openai.GaussianDiffusion(
-                **settings(model_var_type=openai.ModelVarType.LEARNED)
+            lambda x: openai.GaussianDiffusion(**settings(loss_type="L1")).training_losses(
+                model, x, 1
             ),
-            "model_var_type is 'LEARNED'",
+            "loss_type is 'L1'",
         ),
-        (lambda x: type("Fork", (openai.SpacedDiffusion,), {"q_sample": model}), "Fork.*q_sample"),
     ],
 )
 def test_a_refusal_names_the_cause(call, cause, x):

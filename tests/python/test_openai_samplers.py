@@ -41,6 +41,21 @@ def test_only_the_loss_aware_sampler_asks_for_losses():
         assert isinstance(create_named_schedule_sampler(name, THREE_STEPS), LossAwareSampler)
 
 
+def test_a_codebases_own_sampler_is_still_given_its_losses():
+    own = type("Own", (), {"update_with_local_losses": print})()
+    assert isinstance(own, LossAwareSampler) and not isinstance(own, LossSecondMomentResampler)
+
+
+def test_a_sampler_that_never_gets_losses_says_what_to_import():
+    starved, fed = (LossSecondMomentResampler(THREE_STEPS) for _ in range(2))
+    for _ in range(500):
+        starved.sample(1, "cpu"), fed.sample(1, "cpu")
+    fed.update_with_all_losses([0], [1.0])
+    assert fed.weights().tolist() == [1, 1, 1]
+    with pytest.raises(lipv.Error, match="from lipv.openai import LossAwareSampler"):
+        starved.sample(1, "cpu")
+
+
 def test_one_process_needs_no_group(device):
     sampler = LossSecondMomentResampler(THREE_STEPS, history_per_term=2, uniform_prob=0.3)
     t = torch.tensor([0, 1, 2], device=device)

@@ -4,12 +4,20 @@ A script written for one of them changes its imports and nothing else. As in tho
 unlike the rest of lipv, `t` is an index into the respaced chain.
 """
 
+from ._differences import differences
 from ._diffusion import GaussianDiffusion, SpacedDiffusion
 from ._factories import (
+    betas_for_alpha_bar,
     create_diffusion,
     create_gaussian_diffusion,
     get_named_beta_schedule,
     space_timesteps,
+)
+from ._helpers import (
+    _extract_into_tensor,
+    discretized_gaussian_log_likelihood,
+    mean_flat,
+    normal_kl,
 )
 from ._samplers import (
     LossAwareSampler,
@@ -30,9 +38,15 @@ __all__ = [
     "ScheduleSampler",
     "SpacedDiffusion",
     "UniformSampler",
+    "_extract_into_tensor",
+    "betas_for_alpha_bar",
     "create_diffusion",
     "create_gaussian_diffusion",
     "create_named_schedule_sampler",
+    "differences",
+    "discretized_gaussian_log_likelihood",
     "get_named_beta_schedule",
+    "mean_flat",
+    "normal_kl",
     "space_timesteps",
 ]

@@ -1,6 +1,6 @@
 """Makes a diffusion object from a script's flags."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy
 
@@ -18,6 +18,15 @@ def get_named_beta_schedule(schedule_name: str, num_diffusion_timesteps: int) ->
     makers = dict(linear=Schedule.linear, cosine=Schedule.cosine, squaredcos_cap_v2=Schedule.cosine)
     schedule = meaning("the noise schedule", schedule_name, makers)(num_diffusion_timesteps)
     return numpy.array(schedule.at(numpy.arange(len(schedule))).beta)
+
+
+def betas_for_alpha_bar(
+    num_diffusion_timesteps: int, alpha_bar: Callable[[float], float], max_beta: float = 0.999
+) -> Table:
+    """The betas under which the share of signal follows `alpha_bar`, a function on [0, 1]."""
+    steps = num_diffusion_timesteps
+    kept = numpy.array([alpha_bar(i / steps) for i in range(steps + 1)], numpy.float64)
+    return numpy.minimum(1 - kept[1:] / kept[:-1], max_beta)
 
 
 def space_timesteps(num_timesteps: int, section_counts: Respacing) -> set[int]:

@@ -1,6 +1,6 @@
 """The forward process q, which depends on the betas alone, and its tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from .. import Error, Generator, Schedule, normal
+from ..torch._dispatch import is_plain
 
 Table = NDArray[numpy.float64]
 Indices = Tensor | Sequence[int] | int
@@ -20,18 +21,12 @@ def widened(x: Tensor) -> Tensor:
 
 
 def noise_like(x: Tensor, generator: Generator | None) -> Tensor:
-    return (
-        torch.randn_like(x) if generator is None else drawn(x.shape, generator, x.dtype, x.device)
-    )
-
-
-def drawn(
-    shape: Sequence[int], generator: Generator, dtype: torch.dtype, device: torch.device | str | int
-) -> Tensor:
+    if generator is None:
+        return torch.randn_like(x)
     # lipv.normal would take a seed too, and give every step the same noise.
     if not isinstance(generator, Generator):
         raise Error(f"generator is {generator!r}, but must be a lipv.Generator or None")
-    noise: Tensor = normal(shape, generator, dtype, device=device)
+    noise: Tensor = normal(x.shape, generator, x.dtype, device=x.device)
     return noise
 
 
@@ -97,7 +92,7 @@ class ForwardProcess:
         self.schedule = Schedule(betas)
         self.num_timesteps = len(self.schedule)
         self._tables = _tables(self.schedule)
-        self._uploaded: dict[tuple[str, torch.device], Tensor] = {}
+        self._uploaded: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle must open on a machine without this one's devices."""
@@ -110,42 +105,34 @@ class ForwardProcess:
         if t.dtype not in (torch.int64, torch.int32):
             raise Error(f"t has type {t.dtype}, but must hold int64 or int32 indices")
         # On a GPU this would be a wait. There a look-up asserts, and a kernel gives NaN.
-        if t.is_cpu and t.numel() and not torch.compiler.is_compiling():
+        if t.is_cpu and is_plain(t) and t.numel():
             for index in map(int, torch.aminmax(t)):
-                if not 0 <= index < self.num_timesteps:
+                if not 0 <= index < len(self.schedule):
                     raise Error(
                         f"t holds {index}, but must be an index into the chain, from 0 to "
-                        f"{self.num_timesteps - 1}, and not a training timestep"
+                        f"{len(self.schedule) - 1}, and not a training timestep"
                     )
-        if t.device != x.device:
-            t = t.to(x.device)
-        if t.shape == x.shape[:1]:
-            return t
-        if t.numel() != 1:
-            raise Error(
-                f"t has shape {tuple(t.shape)}, but the samples have shape {tuple(x.shape)}: "
-                "give one index, or one for each sample"
-            )
-        return t.reshape(1).repeat(len(x))
+        if t.shape != x.shape[:1]:
+            if t.numel() != 1:
+                raise Error(
+                    f"t has shape {tuple(t.shape)}, but the samples have shape {tuple(x.shape)}: "
+                    "give one index, or one for each sample"
+                )
+            t = t.reshape(1).repeat(len(x))
+        return t if t.device == x.device else t.to(x.device)
 
-    def _on_device(self, key: tuple[str, torch.device], upload: Callable[[], Tensor]) -> Tensor:
-        """Uploads once, since that waits for a GPU. A compiled graph's tensors must not be kept."""
-        if torch.compiler.is_compiling():
-            return upload()
-        if key not in self._uploaded:
-            self._uploaded[key] = upload()
-        return self._uploaded[key]
+    def _look_up(self, name: str, table: ArrayLike, t: Tensor, dtype: torch.dtype) -> Tensor:
+        """Uploads a table once, since that waits for a GPU. A tracer's tensors must not be kept."""
+        uploaded, key = self._uploaded if is_plain(t) else {}, (name, dtype, t.device)
+        if key not in uploaded:
+            uploaded[key] = torch.as_tensor(table, dtype=dtype, device=t.device)
+        return uploaded[key].index_select(0, t) if t.ndim == 1 else uploaded[key][t]
 
-    def _look_up(self, name: str, t: Tensor, x: Tensor) -> Tensor:
-        """A table's doubles at t, shaped to broadcast with x."""
-        table = self._on_device(
-            (name, t.device), lambda: torch.from_numpy(self._tables[name]).to(t.device)
-        )
-        return table.index_select(0, t).view(len(t), *[1] * (x.ndim - 1))
-
-    def _factor(self, name: str, t: Tensor, x: Tensor) -> Tensor:
-        """The same in the type that x is computed in."""
-        return self._look_up(name, t, x).to(torch.promote_types(x.dtype, torch.float32))
+    def _factor(self, name: str, t: Indices, x: Tensor) -> Tensor:
+        """A table at t, in the type that x is computed in and shaped to broadcast with it."""
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        entries = self._look_up(name, self._tables[name], self._indices(t, x), dtype)
+        return entries.view(len(x), *[1] * (x.ndim - 1))
 
     def q_sample(
         self,
@@ -163,7 +150,6 @@ class ForwardProcess:
 
     def q_mean_variance(self, x_start: Tensor, t: Indices) -> tuple[Tensor, Tensor, Tensor]:
         """The mean, variance and log-variance of x_t given x0."""
-        t = self._indices(t, x_start)
         mean = self._factor("sqrt_alphas_cumprod", t, x_start) * x_start
         log_variance = self._factor("log_one_minus_alphas_cumprod", t, x_start)
         return mean, log_variance.exp().expand_as(mean), log_variance.expand_as(mean)
@@ -172,18 +158,37 @@ class ForwardProcess:
         self, x_start: Tensor, x_t: Tensor, t: Indices
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The mean, variance and clipped log-variance of the previous x, given x0 and x_t."""
+        # Schedule.posterior would save x_t for its gradient, and a model may yet edit it.
+        mean = self._factor("posterior_mean_coef1", t, x_t) * x_start
+        mean = mean + self._factor("posterior_mean_coef2", t, x_t) * x_t
+        variance = self._factor("posterior_variance", t, mean)
+        log_variance = self._factor("posterior_log_variance_clipped", t, mean)
+        return mean, variance.expand_as(mean), log_variance.expand_as(mean)
+
+    def _posterior(
+        self, x_t: Tensor, t: Indices, y: Tensor, prediction: str, variance: str = "fixed_small"
+    ) -> tuple[Tensor, Tensor, Tensor]:
         t = self._indices(t, x_t)
-        mean, log_variance, _ = self.schedule.posterior(
-            x_start, widened(x_t), t, prediction="sample", variance="fixed_small"
-        )
-        return mean, self._factor("posterior_variance", t, mean).expand_as(mean), log_variance
+        return self.schedule.posterior(y, widened(x_t), t, prediction=prediction, variance=variance)
 
     def _predict_xstart_from_eps(self, x_t: Tensor, t: Indices, eps: Tensor) -> Tensor:
-        t = self._indices(t, x_t)
-        x0: Tensor = self.schedule.posterior(eps, widened(x_t), t, variance="fixed_small").x0
-        return x0
+        return self._posterior(x_t, t, eps, "epsilon")[2]
+
+    def _predict_xstart_from_v(self, x_t: Tensor, t: Indices, v: Tensor) -> Tensor:
+        return self._posterior(x_t, t, v, "v_prediction")[2]
+
+    def _predict_xstart_from_xprev(self, x_t: Tensor, t: Indices, xprev: Tensor) -> Tensor:
+        from_x_t = self._factor("posterior_mean_coef2", t, x_t) * x_t
+        return (xprev - from_x_t) / self._factor("posterior_mean_coef1", t, x_t)
 
     def _predict_eps_from_xstart(self, x_t: Tensor, t: Indices, pred_xstart: Tensor) -> Tensor:
-        t = self._indices(t, x_t)
-        signal = self._factor("sqrt_alphas_cumprod", t, x_t)
-        return (x_t - signal * pred_xstart) / self._factor("sqrt_one_minus_alphas_cumprod", t, x_t)
+        return self._noise_in(x_t, t, pred_xstart)
+
+    def _noise_in(self, x_t: Tensor, t: Indices, x0: Tensor) -> Tensor:
+        signal = self._factor("sqrt_alphas_cumprod", t, x_t) * x0
+        return (x_t - signal) / self._factor("sqrt_one_minus_alphas_cumprod", t, x_t)
+
+    def _velocity_from_xstart_and_noise(self, x_start: Tensor, t: Indices, noise: Tensor) -> Tensor:
+        t = self._indices(t, x_start)
+        velocity: Tensor = self.schedule.add_noise(widened(noise), -x_start, t)
+        return velocity

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy
 import torch
@@ -51,6 +51,12 @@ class UniformSampler(ScheduleSampler):
 class LossAwareSampler(ScheduleSampler):
     """A sampler that learns from the losses, and stays the same on every rank."""
 
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        """A script that imports this class must still feed a codebase's own sampler."""
+        is_fed = cls is LossAwareSampler and hasattr(other, "update_with_local_losses")
+        return is_fed or NotImplemented
+
     def update_with_local_losses(self, local_ts: Tensor, local_losses: Tensor) -> None:
         """Records this rank's losses and those of the others. Every rank must call it."""
         t, losses = torch.as_tensor(local_ts), torch.as_tensor(local_losses).detach()
@@ -90,6 +96,8 @@ class LossSecondMomentResampler(LossAwareSampler):
     draws stay so.
     """
 
+    _draws_without_losses = 0
+
     def __init__(
         self, diffusion: HasTimesteps, history_per_term: int = 10, uniform_prob: float = 0.001
     ) -> None:
@@ -104,6 +112,14 @@ class LossSecondMomentResampler(LossAwareSampler):
         self._seen = numpy.zeros(diffusion.num_timesteps, numpy.int64)
 
     def weights(self) -> Table:
+        self._draws_without_losses = 0 if self._seen.any() else self._draws_without_losses + 1
+        # This leaves room for a script that gathers the losses of many small batches first.
+        if self._draws_without_losses > 500:
+            raise Error(
+                "the sampler has drawn 500 batches without getting a finite loss, so it is still "
+                "uniform: where train_util.py tests isinstance(sampler, LossAwareSampler), it "
+                "needs `from lipv.openai import LossAwareSampler`"
+            )
         sizes: Table = numpy.linalg.norm(self._latest, axis=1)
         if self._seen.min() < self.history_per_term or not sizes.any():
             return numpy.ones_like(sizes)

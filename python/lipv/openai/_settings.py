@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from .._options import choice
 
@@ -10,15 +10,16 @@ Meaning = TypeVar("Meaning")
 
 
 class ModelMeanType(Enum):
-    """What the network predicts. `PREVIOUS_X` is refused."""
+    """What the network predicts. `VELOCITY` is Hunyuan-DiT's, and lipv's "v_prediction"."""
 
     PREVIOUS_X = auto()
     START_X = auto()
     EPSILON = auto()
+    VELOCITY = auto()
 
 
 class ModelVarType(Enum):
-    """Where a step's variance comes from. `LEARNED`, a free log-variance, is refused."""
+    """Where a step's variance comes from. With `LEARNED` the network gives its logarithm."""
 
     LEARNED = auto()
     FIXED_SMALL = auto()
@@ -35,26 +36,15 @@ class LossType(Enum):
     RESCALED_KL = auto()
 
     def is_vb(self) -> bool:
-        return LOSSES[self.name.lower()].objective == "vlb"
+        return self in (LossType.KL, LossType.RESCALED_KL)
 
 
-class Loss(NamedTuple):
-    objective: str
-    vb_weight_per_step: float | None
-    """Times the chain's length, this is the factor of vb. None stands for a factor of 1."""
-
-
-PREDICTIONS = {"epsilon": "epsilon", "start_x": "sample"}
-VARIANCES = {name: name for name in ("learned_range", "fixed_small", "fixed_large")}
-LOSSES = {
-    "mse": Loss("hybrid", None),
-    "rescaled_mse": Loss("hybrid", 1 / 1000),
-    "kl": Loss("vlb", None),
-    "rescaled_kl": Loss("vlb", 1.0),
-}
+PREDICTIONS = dict(epsilon="epsilon", start_x="sample", velocity="v_prediction", previous_x="mean")
+VARIANCES = {member.name.lower(): member.name.lower() for member in ModelVarType}
+LOSSES = {member.name.lower(): member for member in LossType}
 
 
 def meaning(argument: str, value: Enum | str, meanings: Mapping[str, Meaning]) -> Meaning:
     """Goes by name, so that the members of a codebase's own enumerations serve too."""
-    name = value.name if isinstance(value, Enum) else str(value)
-    return meanings[choice(argument, name, meanings)]
+    name = value._name_.lower() if isinstance(value, Enum) else str(value)
+    return meanings[name if name in meanings else choice(argument, name, meanings)]
