@@ -14,6 +14,7 @@ import torch
 from diffusers.schedulers import scheduling_ddpm
 from diffusers.utils.torch_utils import randn_tensor
 from lipv.diffusers import DDPMScheduler
+from lipv.diffusers._original import step_in_original
 
 OTHERS = "DDIM DPMSolverMultistep EulerDiscrete PNDM UniPCMultistep UnCLIP LCM DDPMParallel".split()
 VARIANCES = ["learned_range"] * 4 + ["fixed_small", "fixed_small_log", "fixed_large"] * 2
@@ -176,24 +177,26 @@ def original_step(scheduler, y, t, x, generator, noise_type):
         return scheduler.step(y, t, x, generator, return_dict=False)
 
 
-def in_doubles(scheduler, t):
-    """With a table from the betas, unless the step's two entries have been changed."""
+def in_doubles(scheduler):
+    """With a table from the betas, unless it has been changed."""
     exact, table, betas = copy.copy(scheduler), scheduler.alphas_cumprod, scheduler.betas
-    previous = int(scheduler.previous_timestep(t))
-    used = [int(t), previous] if previous >= 0 else [int(t)]
-    is_as_made = (
-        table.dtype == torch.float32
-        and torch.equal(table[used].cpu(), (1 - betas).cumprod(0)[used])
-        and (previous >= 0 or scheduler.one == 1)
-    )
+    is_as_made = table.dtype == betas.dtype and torch.equal(table.cpu(), (1 - betas).cumprod(0))
     doubles = (1 - betas.double()).cumprod(0) if is_as_made else table.double()
     exact.alphas_cumprod, exact.one = doubles.to(table.device), float(scheduler.one)
     return exact
 
 
-def is_rounding_of(found, exact, gain):
-    """`gain` is how much the formula magnifies the rounding of its inputs."""
-    arithmetic = 1e-11 if found.dtype == torch.float64 else 2e-6
+def gain_of(scheduler, t):
+    """How much a step magnifies the rounding of its inputs. One towards more noise does so too."""
+    table, previous = scheduler.alphas_cumprod, scheduler.previous_timestep(t)
+    towards_noise = (1 - table[previous]) / (1 - table[t]) if previous >= 0 else 0
+    is_epsilon = scheduler.config.prediction_type == "epsilon"
+    return float(table[t] ** -0.5 if is_epsilon else 1) * max(1, float(towards_noise))
+
+
+def is_rounding_of(found, exact, gain, arithmetic_type):
+    arithmetic = {torch.float64: 1e-11, torch.float32: 2e-6}.get(arithmetic_type)
+    arithmetic = arithmetic or 2 * torch.finfo(arithmetic_type).eps
     size = exact.abs().max().clamp(min=1)
     error = (found.double() - exact).abs() - torch.finfo(found.dtype).eps * exact.abs()
     return bool(error.max() <= arithmetic * max(size, gain))
@@ -203,16 +206,20 @@ def compare_step(r, ours, theirs, device):
     (y, x), t = random_tensors(r, theirs, device), random_timestep(r, theirs)
     seed, place = r.getrandbits(32), r.choice(["cpu", device])
     own, their, third = (torch.Generator(place).manual_seed(seed) for _ in range(3))
-    found = outcome(ours.step, y, t, x, own, return_dict=False)
+    with mock.patch("lipv.diffusers.step_in_original", wraps=step_in_original) as handed_over:
+        found = outcome(ours.step, y, t, x, own, return_dict=False)
+    x = x if x.is_floating_point() else x.to(theirs.alphas_cumprod.dtype)
     expected = outcome(original_step, theirs, y, t, x, their, y.dtype)
     if failed(expected):
         assert failed(found) or (theirs.config.thresholding and x.dim() == 2), expected
         return "refused"
+    if expected[0].shape[1] > x.shape[1]:
+        assert isinstance(found, lipv.Error)
+        return "refused"
 
-    exact = in_doubles(theirs, t)
+    exact = in_doubles(theirs)
     truth = original_step(exact, y.double(), t, x.double(), third, y.dtype)
-    is_epsilon = theirs.config.prediction_type == "epsilon"
-    gain = float(exact.alphas_cumprod[t] ** -0.5) if is_epsilon else 1
+    gain = gain_of(exact, t)
     if not all(tensor.isfinite().all() for tensor in expected):
         overflows = torch.float16 in (y.dtype, x.dtype) and gain > 1e4
         assert isinstance(found, lipv.Error) or overflows or all(f.isfinite().all() for f in found)
@@ -220,15 +227,20 @@ def compare_step(r, ours, theirs, device):
 
     assert not failed(found), found
     assert torch.equal(own.get_state(), their.get_state())
+    # The original computes in its inputs' types, and lipv in f32 at least.
+    narrowest = max(y.dtype, x.dtype, key=lambda dtype: torch.finfo(dtype).eps)
+    widest = torch.promote_types(torch.promote_types(y.dtype, x.dtype), torch.float32)
+    arithmetic_type = narrowest if handed_over.called else widest
     for a, b, c in zip(found, expected, truth, strict=True):
         assert (type(a), a.dtype, a.shape, a.device) == (type(b), b.dtype, b.shape, b.device)
         assert a.requires_grad == b.requires_grad and a.is_contiguous() >= b.is_contiguous()
-        assert torch.equal(a, b) or is_rounding_of(a.detach(), c.detach(), gain)
+        assert torch.equal(a, b) or is_rounding_of(a.detach(), c.detach(), gain, arithmetic_type)
     if y.requires_grad:
-        gradients = [torch.autograd.grad(a.sum() + b.sum(), y)[0] for a, b in (found, expected)]
-        is_a_number = gradients[1].isfinite()
-        torch.testing.assert_close(*(gradient[is_a_number] for gradient in gradients))
-    return "same" if torch.equal(found[0], expected[0]) else "rounded"
+        a, c = (torch.autograd.grad(a.sum() + b.sum(), y)[0] for a, b in (found, truth))
+        # A threshold's gradient is a sum over the sample.
+        gain *= x[0].numel() ** 0.5 if theirs.config.thresholding else 1
+        assert is_rounding_of(a, c.where(c.isfinite(), a).double(), gain, narrowest)
+    return "handed over" if handed_over.called else "by lipv"
 
 
 def compare_noising(r, ours, theirs, device):
@@ -270,6 +282,6 @@ def test_random_programs_do_what_they_did(device, first):
             verdicts += run_program(seed, device)
         except Exception as error:
             raise AssertionError(f"the program of seed {seed} differs") from error
-    # Most steps must be ones that run, by the kernel and by the original.
-    assert verdicts.count("rounded") > 500 and verdicts.count("same") > 200
+    # Most steps must be ones that run, by lipv and by the original.
+    assert verdicts.count("by lipv") > 500 and verdicts.count("handed over") > 200
     assert verdicts.count("mended") > 20 and verdicts.count("refused") > 20

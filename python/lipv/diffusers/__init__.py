@@ -8,10 +8,10 @@ import torch
 from diffusers.schedulers.scheduling_ddpm import DDPMSchedulerOutput
 
 from .. import Error
-from ._kernel import step_in_kernel
-from ._original import step_in_original, unread_step_in_original
-from ._reading import is_stock, is_traced, read_step
-from ._refusals import refuse_hopeless
+from ._in_lipv import step_in_lipv
+from ._original import step_in_original
+from ._reading import is_stock, table_of
+from ._refusals import refuse_shapes
 
 __all__ = ["DDPMScheduler"]
 
@@ -57,15 +57,14 @@ class DDPMScheduler(diffusers.DDPMScheduler):  # type: ignore[misc]
         if not _inherits_stock_step(type(self)):
             return super().step(model_output, timestep, sample, generator, return_dict)
 
-        arguments = model_output, sample, generator
-        step = None if is_traced() else read_step(self, timestep)
-        if step is None:
-            results = unread_step_in_original(self, timestep, *arguments)
-        elif (fused := step_in_kernel(self, step, *arguments)) is not None:
-            results = fused
-        else:
-            refuse_hopeless(self, step, model_output, sample)
-            results = step_in_original(self, step, *arguments)
+        refuse_shapes(self, model_output, timestep, sample)
+        table = table_of(self, timestep)
+        if getattr(timestep, "ndim", 0) or not sample.is_floating_point():
+            # In the original's arithmetic, either of these brings in the table's type.
+            sample = sample.to(torch.promote_types(sample.dtype, table.dtype))
+            timestep = torch.as_tensor(timestep).reshape(())
+        arguments = self, table, model_output, timestep, sample, generator
+        results = step_in_lipv(*arguments) or step_in_original(*arguments)
         return DDPMSchedulerOutput(*results) if return_dict else results
 
     def add_noise(
