@@ -70,7 +70,9 @@ fn write_header() {
         .expect("cbindgen could not read the sources");
     let mut text = vec![];
     header.write(&mut text);
-    std::fs::write(path, with_c89_comments(str::from_utf8(&text).unwrap())).unwrap();
+    // cffi reads only macros that are integers.
+    let text = str::from_utf8(&text).unwrap().replace("#define LIPV_H\n", "#define LIPV_H 1\n");
+    std::fs::write(path, with_c89_comments(&text)).unwrap();
 }
 
 /// cbindgen's own style for C89 takes three lines for one, and leaves `//` after some lines.

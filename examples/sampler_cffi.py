@@ -14,9 +14,7 @@ N, STEPS = 20000, 50
 
 # cffi reads the header once its conditions and includes are gone.
 ffi, header = cffi.FFI(), Path(sys.argv[1]).read_text()
-ffi.cdef(
-    re.sub(r"#ifdef __cplusplus\n.*\n|#(ifndef|include|endif).*|#define LIPV_H\b.*", "", header)
-)
+ffi.cdef(re.sub(r"#ifdef __cplusplus\n.*\n|#(ifndef|include|endif).*", "", header))
 lipv = ffi.dlopen(sys.argv[2])
 
 

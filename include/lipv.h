@@ -68,7 +68,7 @@
  */
 
 #ifndef LIPV_H
-#define LIPV_H
+#define LIPV_H 1
 
 #include <stddef.h>
 #include <stdint.h>

@@ -34,7 +34,7 @@ fn describer() -> String {
     for line in HEADER.lines().filter(|line| !line.trim_start().starts_with(['/', '*'])) {
         let last_word = line.trim_end_matches(';').rsplit([' ', '*']).next().unwrap();
         match line.split(' ').collect::<Vec<_>>()[..] {
-            ["#define", name, _] => {
+            ["#define", name, _] if name != "LIPV_H" => {
                 writeln!(source, r#"printf("constant {name} %.10g\n", (double){name});"#).unwrap()
             }
             ["typedef", "struct", .., "{"] => fields.clear(),
