@@ -256,6 +256,9 @@ int main(int argc, char **argv) {
             check_all(NULL);
             LIPV(schedule_free)(schedule);
             REQUIRE(dlclose(library) == 0);
+            // Whether a thread that wakes in unmapped code crashes is a matter of luck, so this asks.
+            void *still_there = dlopen("liblipv.so", RTLD_NOW | RTLD_NOLOAD);
+            REQUIRE(still_there && dlclose(still_there) == 0);
             usleep(20000);
             open_library();
             schedule = usual_schedule();
