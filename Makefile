@@ -32,7 +32,7 @@ unexport MAKEFLAGS MFLAGS HIDE_JOBS
 endif
 
 .PHONY: library run header install lint bench bench-c bench-python gpu-binaries pictures clean
-.PHONY: test test-all test-binaries test-rust test-quick test-debug
+.PHONY: test test-all test-tools test-binaries test-rust test-quick test-debug
 .PHONY: test-python test-packages test-oldest-torch
 
 library: build/$(SHARED)
@@ -96,6 +96,8 @@ test-quick: python/lipv/$(SHARED) $(VENV)/.test
 test-debug: $(VENV)/.test
 	$(WITH_PTXAS) $(CARGO) test --locked --test abi
 
+# Beside other jobs, PyTorch's idle threads would spin on the cores that those need.
+test-python test-packages test-oldest-torch: export OMP_WAIT_POLICY = passive
 test-python: python/lipv/$(SHARED) $(VENV)/.all
 	$(VENV)/bin/pytest $(TORCH_TESTS)
 
@@ -111,8 +113,12 @@ test-oldest-torch: python/lipv/$(SHARED) | $(VENV)/bin/uv
 include examples/cifar10/cifar10.mk
 include packaging/cross.mk
 
+# Everything that test-all installs or compiles before any test can start.
+test-tools:
+	@$(MAKE) $(SIDE_BY_SIDE) test-binaries $(VENV)/.all $(VENV)/.dist $(CROSS)/bin/cargo
+
 # The longest come first.
-test-all: test
+test-all: test-tools test
 	@$(MAKE) $(SIDE_BY_SIDE) test-python test-arm test-windows test-oldest-torch test-debug test-packages test-dist
 
 lint: $(VENV)/.all

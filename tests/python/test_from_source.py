@@ -6,7 +6,7 @@ import sys
 import lipv
 import pytest
 from conftest import ROOT, need, run
-from test_install import VARIANCES, assert_prints, assert_survives_unloading
+from test_install import TARGET_DIR, VARIANCES, assert_prints, assert_survives_unloading
 
 
 @pytest.fixture(scope="module")
@@ -31,15 +31,24 @@ def sources(tmp_path_factory):
     return {"sdist": sdist, "git": f"git+file://{folder}"}
 
 
-# The sdist's files are older than the build from git, so cargo only checks that they are all there.
-SHARED_BUILD = {"SKBUILD_CMAKE_DEFINE": f"LIPV_TARGET_DIR={ROOT}/target/pip"}
+@pytest.fixture
+def sharing_the_build(tmp_path):
+    """Settings under which cargo finds pip's copy of the sources older than the checkout's build.
+
+    They are the same sources, so it need only check that each is there.
+    """
+    run("make", "library", cwd=ROOT)
+    cargo = tmp_path / "ageing-cargo"
+    cargo.write_text('#!/bin/sh\nfind . -exec touch -t 200001010000 {} +\nexec cargo "$@"\n')
+    cargo.chmod(0o755)
+    return {"SKBUILD_CMAKE_DEFINE": f"LIPV_TARGET_DIR={TARGET_DIR};LIPV_CARGO={cargo}"}
 
 
 @pytest.mark.parametrize("source", ["git", "sdist"])
-def test_pip_installs(sources, source, tmp_path):
+def test_pip_installs(sources, source, sharing_the_build, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)
     python = tmp_path / "bin/python"
-    run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **SHARED_BUILD)
+    run(python, "-m", "pip", "install", "--no-cache-dir", sources[source], **sharing_the_build)
     listed = run(python, "-m", "pip", "list", "--format=freeze").split()
     installed = dict(line.split("==") for line in listed)
     assert installed.keys() - {"pip", "setuptools"} == {"lipv", "numpy"}
@@ -61,7 +70,7 @@ def test_a_rust_library_that_depends_on_lipv_keeps_its_own_name_and_can_be_unloa
         '[profile.release]\ncodegen-units = 1\nstrip = "none"\n'
     )
     (tmp_path / "Cargo.lock").write_text((ROOT / "Cargo.lock").read_text())
-    run("cargo", "build", "--release", "--target-dir", ROOT / "target/pip", cwd=tmp_path)
-    library = shutil.copy(ROOT / "target/pip/release/libuser.so", tmp_path / "liblipv.so")
+    run("cargo", "build", "--release", "--target-dir", TARGET_DIR, cwd=tmp_path)
+    library = shutil.copy(f"{TARGET_DIR}/release/libuser.so", tmp_path / "liblipv.so")
     assert "liblipv" not in run("readelf", "-d", library)
     assert_survives_unloading(tmp_path)

@@ -10,7 +10,8 @@ import pytest
 from conftest import ROOT, abi_list, need, run
 
 EXAMPLES = ROOT / "examples"
-BUILT_ALREADY = f"-DLIPV_TARGET_DIR={os.environ.get('CARGO_TARGET_DIR', ROOT / 'target')}"
+TARGET_DIR = os.environ.get("CARGO_TARGET_DIR", ROOT / "target")
+BUILT_ALREADY = f"-DLIPV_TARGET_DIR={TARGET_DIR}"
 VARIANCES = "0.071429.*0.119523.*0.2"
 
 
