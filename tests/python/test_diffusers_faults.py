@@ -150,6 +150,7 @@ RISING = torch.tensor([100, 500, 900])
     ("scheduler", "t", "has_v", "cause"),
     [
         (with_steps(10), 3, False, "not an index"),
+        (edited(with_steps(10), timesteps=RISING[:0]), 3, False, "0 timesteps"),
         (with_steps(1000, steps_offset=1), 1000, False, "steps_offset"),
         (with_steps(10, trained_betas=[0.01] * 100), 900, False, "100 entries.*trained_betas"),
         (DDPMScheduler(), torch.tensor([5, 6]), False, "one timestep for the whole batch"),

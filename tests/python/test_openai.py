@@ -337,7 +337,8 @@ def test_no_call_waits_for_the_gpu(x, t, device):
         DIFFUSION.training_losses(model, x.clone().requires_grad_(), t)["loss"].sum().backward()
         DIFFUSION.calc_bpd_loop(model, x)
         openai.UniformSampler(DIFFUSION).sample(2, device)
-        for loop in DIFFUSION.p_sample_loop, DIFFUSION.ddim_sample_loop:
+        for name in "p_sample_loop", "ddim_sample_loop", "multistep_sample_loop":
+            loop = getattr(DIFFUSION, name)
             loop(model, SHAPE, x, generator=lipv.Generator(0))
             loop(model, SHAPE, x, denoised_fn=torch.tanh, cond_fn=lambda x, t: x)
 
@@ -369,6 +370,7 @@ def test_no_call_waits_for_the_gpu(x, t, device):
         (lambda x: DIFFUSION.training_losses(model, x, 1, noise=x[:1]), "noise has shape"),
         (lambda x: create_diffusion("", "quadratic"), "'quadratic'.*'linear'"),
         (lambda x: create_diffusion("2000"), "cannot keep 2000"),
+        (lambda x: DIFFUSION.ddim_sample_loop(model, SHAPE, *[None] * 9), "as far as eta"),
         (lambda x: DIFFUSION.ddim_sample(model, x, 1, eta=-1), "eta"),
         (
             lambda x: openai.GaussianDiffusion(**settings(loss_type="L1")).training_losses(

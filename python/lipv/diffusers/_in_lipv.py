@@ -23,7 +23,7 @@ from ._reading import (
 _METHODS = "previous_timestep", "_get_variance", "_threshold_sample"
 _WIDE_TYPES = torch.float32, torch.float64
 
-Key = tuple[bytes, torch.dtype] | None
+Key = tuple[bytes, numpy.dtype[Any]] | None
 
 
 def step_in_lipv(
@@ -117,11 +117,14 @@ def _variance(used_as: Any, computed_as: Any) -> str | None:
 
 def _key(vector: Tensor | None) -> Key:
     """Its contents, since a scheduler's tensors may be edited in place."""
-    return None if vector is None else (vector.cpu().numpy().tobytes(), vector.dtype)
+    if vector is None:
+        return None
+    array = vector.cpu().numpy()
+    return array.tobytes(), array.dtype
 
 
 def _vector(key: Key) -> Any:
-    return key and torch.frombuffer(bytearray(key[0]), dtype=key[1])
+    return key and torch.tensor(numpy.frombuffer(*key))
 
 
 # Enough for the stages of a few cascaded pipelines.
@@ -129,7 +132,7 @@ def _vector(key: Key) -> Any:
 def _chain(table: Key, betas: Key, kept: Key) -> tuple[Schedule | None, dict[int, float]]:
     """The schedule, and alpha_bar at each of its timesteps. None if no schedule has these steps."""
     doubles = in_doubles(_vector(table), _vector(betas))
-    timesteps = _vector(kept).numpy() if kept else numpy.arange(len(doubles))[::-1]
+    timesteps = _vector(kept).long().numpy() if kept else numpy.arange(len(doubles))[::-1]
     # A beta of 0 becomes the least variance that the original uses.
     ratios = doubles / torch.cat([doubles.new_ones(1), doubles[:-1]])
     training = (1 - ratios).where(ratios != 1, 1e-20)[: timesteps.max(initial=0) + 1]

@@ -100,6 +100,8 @@ class ForwardProcess:
 
     def _indices(self, t: Indices, x: Tensor) -> Tensor:
         """One index for each sample of x, on its device."""
+        if type(t) is int and 0 <= t < len(self.schedule):
+            return torch.full(x.shape[:1], t, device=x.device)
         if not isinstance(t, Tensor):
             t = torch.as_tensor(t, device="cpu")
         if t.dtype not in (torch.int64, torch.int32):

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -66,8 +65,8 @@ class Loops(Steps):
         self, model: Model, shape: Shape, *args: Any, **kwargs: Any
     ) -> Iterator[Results]:
         """The result of each step of `multistep_sample_loop`."""
-        step = partial(self._implicit_step, sampler="multistep", history=History(), eta=0.0)
-        return self._walk(step, model, shape, _by_name(args, kwargs, "eta"))
+        options = {"eta": 0.0, **_by_name(args, kwargs, "eta"), "history": History()}
+        return self._walk(self._implicit_step, model, shape, options)
 
     def _walk(
         self, step: Callable[..., Results], model: Model, shape: Shape, options: Results
@@ -82,18 +81,22 @@ class Loops(Steps):
 
             indices = tqdm(indices)
         for index in indices:
+            # A script may have replaced any step but multistep's, and then expects a tensor.
+            t = index if "history" in options else self._indices(index, x)
             # Scripts count on two things: gradients stay off in the body of their own loop, and
             # what they put into "sample" there is where the next step starts.
             with torch.no_grad():
-                result = step(model, x, torch.full((len(x),), index, device=x.device), **options)
+                result = step(model, x, t, **options)
                 yield result
             x = result["sample"]
 
 
 def _by_name(args: tuple[Any, ...], kwargs: Results, last: str) -> Results:
     """As the originals pass them on. Their subclasses know neither temperature nor generator."""
-    given = dict(**dict(zip([*DEFAULTS, last][: len(args)], args, strict=True)), **kwargs)
-    return {**DEFAULTS, **given}
+    names = *DEFAULTS, last
+    if len(args) > len(names):
+        raise Error(f"a loop takes its arguments by position only as far as {last}")
+    return {**DEFAULTS, **dict(**dict(zip(names, args, strict=False)), **kwargs)}
 
 
 def _device_of(model: Model) -> torch.device:

@@ -5,7 +5,7 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from .. import Error, Generator
+from .. import Error, Generator, History
 from ._forward import Indices, noise_like, widened
 from ._output import Output
 from ._overrides import DDIM_STEP, STEP
@@ -18,7 +18,7 @@ class Steps(ReverseProcess):
         return model
 
     def _step_in_kernel(
-        self, output: Output, x: Tensor, t: Tensor, clip: bool, noise: Tensor | None, **options: Any
+        self, output: Output, x: Tensor, t: Any, clip: bool, noise: Tensor | None, **options: Any
     ) -> Results:
         sample, x0 = self.schedule._step_with_x0(
             output.fold(output.values),
@@ -83,7 +83,7 @@ class Steps(ReverseProcess):
     ) -> Results:
         """DDIM's "sample" and "pred_xstart". Noise is drawn even where `eta` is 0."""
         arguments = model, x, t, clip_denoised, denoised_fn, cond_fn, model_kwargs
-        return self._implicit_step(*arguments, generator, sampler="ddim", eta=eta)
+        return self._implicit_step(*arguments, eta, generator)
 
     def _implicit_step(
         self,
@@ -94,23 +94,28 @@ class Steps(ReverseProcess):
         denoised_fn: Denoiser | None,
         cond_fn: Guide | None,
         model_kwargs: Keywords,
+        eta: float,
         generator: Generator | None = None,
-        **options: Any,
+        history: History | None = None,
     ) -> Results:
-        """A step of DDIM or of multistep, as the `options` of Schedule.step say."""
-        t = self._indices(t, x)
-        draws = options["sampler"] == "ddim" or options["eta"] != 0
+        """A step of DDIM or, with a history, of multistep."""
+        sampler = "ddim" if history is None else "multistep"
+        options: Results = {"sampler": sampler, "eta": eta, "history": history}
+        draws = history is None or eta != 0
+        # A history is checked much faster against one number than against a tensor.
+        index, t = t, self._indices(t, x)
+        index = index if isinstance(index, int) else t
         if denoised_fn is None and cond_fn is None and self._has_kernel_for(DDIM_STEP):
             output = self._run(self._as_called(model), x, t, model_kwargs)
             noise = noise_like(x, generator) if draws else None
-            return self._step_in_kernel(output, x, t, clip_denoised, noise, **options)
+            return self._step_in_kernel(output, x, index, clip_denoised, noise, **options)
 
         x0 = self._guided_x0(model, x, t, clip_denoised, denoised_fn, cond_fn, model_kwargs)
         # The step finds epsilon from x and x0, so it gets the x that holds this epsilon.
         x_t = self.schedule.add_noise(x0, self._predict_eps_from_xstart(x, t, x0), t)
         noise = noise_like(x, generator) if draws else None
         sample = self.schedule.step(
-            x0, x_t, t, noise=noise, prediction="sample", variance="fixed_small", **options
+            x0, x_t, index, noise=noise, prediction="sample", variance="fixed_small", **options
         )
         return {"sample": sample, "pred_xstart": x0}
 
