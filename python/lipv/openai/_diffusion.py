@@ -62,7 +62,8 @@ class SpacedDiffusion(GaussianDiffusion):
 
     def _wrap_model(self, model: Model) -> Model:
         """A model that takes indices into the chain."""
-        return model if isinstance(model, _WrappedModel) else _WrappedModel(model, self)
+        # PyTorch 2.5 cannot compile isinstance on a lambda.
+        return model if model.__class__ is _WrappedModel else _WrappedModel(model, self)
 
     def _scale_timesteps(self, t: Tensor) -> Tensor:
         """Rescaling comes after the look-up in timestep_map."""

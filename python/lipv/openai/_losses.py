@@ -18,7 +18,7 @@ from ._forward import Indices, noise_like, widened
 from ._output import Output
 from ._overrides import LOSS
 from ._reverse import Keywords, Model, Results, ReverseProcess
-from ._settings import LOSSES, LossType, meaning
+from ._settings import LOSSES, meaning
 
 # The helpers are looked up in the package, since that is where a script would patch them.
 gd = sys.modules["lipv.openai"]
@@ -40,8 +40,8 @@ class Losses(ReverseProcess):
     ) -> dict[str, Tensor]:
         """Each sample's "loss". A hybrid one is the sum of "mse" and, if it is learned, "vb"."""
         kind = meaning("loss_type", self.loss_type, LOSSES)
-        steps = self.num_timesteps
-        weight = {LossType.RESCALED_MSE: steps / 1000, LossType.RESCALED_KL: steps}.get(kind, 1)
+        is_vb, steps = kind.endswith("kl"), self.num_timesteps
+        weight = {"rescaled_mse": steps / 1000, "rescaled_kl": steps}.get(kind, 1)
         t = self._indices(t, x_start)
         noise = noise_like(x_start, generator) if noise is None else noise
         if self._has_loss_kernel(x_start, noise):
@@ -50,12 +50,12 @@ class Losses(ReverseProcess):
             is_unedited = _watch(x_t)
             output = self._run(model, x_t, t, model_kwargs)
             if is_unedited():
-                return self._losses_in_kernel(output, x_start, noise, t, kind.is_vb(), weight)
+                return self._losses_in_kernel(output, x_start, noise, t, is_vb, weight)
             model = _replay(x_t, output.values)
 
         x_t = self.q_sample(x_start, t, noise=noise)
         pair: Results = {"x_start": x_start, "x_t": x_t, "t": t}
-        if kind.is_vb():
+        if is_vb:
             vb = self._vb_terms_bpd(
                 model=model, **pair, clip_denoised=False, model_kwargs=model_kwargs
             )

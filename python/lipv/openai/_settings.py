@@ -41,7 +41,7 @@ class LossType(Enum):
 
 PREDICTIONS = dict(epsilon="epsilon", start_x="sample", velocity="v_prediction", previous_x="mean")
 VARIANCES = {member.name.lower(): member.name.lower() for member in ModelVarType}
-LOSSES = {member.name.lower(): member for member in LossType}
+LOSSES = {member.name.lower(): member.name.lower() for member in LossType}
 
 
 def meaning(argument: str, value: Enum | str, meanings: Mapping[str, Meaning]) -> Meaning:
