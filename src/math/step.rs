@@ -38,11 +38,10 @@ impl Formula for Step {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, x) = (e.coefficients(), e.read(Input::X));
-        let x0 = limited(e, predicted_x0(e, x));
+        let step = e.coefficients();
         let Gaussian { x0, mean, deviation, log_variance } = match e.form().choices.sampler {
-            Sampler::Ddpm => ddpm(e, x, x0),
-            Sampler::Ddim => ddim(e, x, x0),
+            Sampler::Ddpm => ddpm(e),
+            Sampler::Ddim => ddim(e),
         };
         let mut x_prev = mean;
         if e.has(Input::Noise) {
@@ -81,9 +80,12 @@ struct Gaussian<R> {
 
 /// The paper's sampler: the posterior's mean, with the network's variance.
 #[inline(always)]
-fn ddpm<E: Elements>(e: &E, x: E::Real, x0: E::Real) -> Gaussian<E::Real> {
+fn ddpm<E: Elements>(e: &E) -> Gaussian<E::Real> {
     let (step, v) = (e.coefficients(), read_v(e));
+    // This branches, so it comes first, while there is nothing else to keep in registers.
     let deviation = deviation_at_any_step(v, step.half_gap, step.root_middle);
+    let x = e.read(Input::X);
+    let x0 = limited(e, predicted_x0(e, x));
     let mut mean = step.mean_from_x0.mul_add(x0, step.mean_from_x * x);
     if e.has(Input::ClassifierGrad) {
         mean = (deviation * deviation).mul_add(e.read(Input::ClassifierGrad), mean);
@@ -99,7 +101,9 @@ fn ddpm<E: Elements>(e: &E, x: E::Real, x0: E::Real) -> Gaussian<E::Real> {
 /// mean = (sqrt(p) - keep sqrt(a)) aim + keep x
 /// ```
 #[inline(always)]
-fn ddim<E: Elements>(e: &E, x: E::Real, mut x0: E::Real) -> Gaussian<E::Real> {
+fn ddim<E: Elements>(e: &E) -> Gaussian<E::Real> {
+    let x = e.read(Input::X);
+    let mut x0 = limited(e, predicted_x0(e, x));
     let (step, eta, zero) = (e.coefficients(), e.settings().eta, x.constant(0.0));
     if e.has(Input::ClassifierGrad) {
         let reach = step.noise_level * step.noise_level * step.inverse_signal;
