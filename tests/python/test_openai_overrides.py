@@ -191,6 +191,13 @@ def test_a_kernel_runs_unless_its_own_group_has_changed(name, monkeypatch):
         call()
 
 
+def test_lipvs_own_method_in_another_class_is_a_change_too():
+    unwrapped = {"p_mean_variance": gd.GaussianDiffusion.p_mean_variance}
+    diffusion, seen = made(type("SpacedDiffusion", (gd.SpacedDiffusion,), unwrapped)), []
+    diffusion.p_sample(lambda x, t: seen.append(t.item()) or x.repeat(1, 2), torch.ones(1, 1), 1)
+    assert seen == [1]
+
+
 def compiled(function):
     return torch.compile(function, backend="aot_eager", fullgraph=True)
 

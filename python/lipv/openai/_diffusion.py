@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import Schedule
 from ._loops import Loops
 from ._losses import Losses
+from ._overrides import note_own
 from ._reverse import Guide, Model, Results
 
 
@@ -84,3 +85,6 @@ class _WrappedModel:
 
     def __call__(self, x: Tensor, ts: Tensor, **kwargs: Any) -> Any:
         return self.model(x, self.diffusion._training_timesteps(ts), **kwargs)
+
+
+note_own(SpacedDiffusion)

@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Callable
 from enum import Enum
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -22,7 +21,7 @@ from ._settings import LOSSES, meaning
 
 # The helpers are looked up in the package, since that is where a script would patch them.
 gd = sys.modules["lipv.openai"]
-HELPERS = attrgetter("mean_flat", "normal_kl", "discretized_gaussian_log_likelihood")
+HELPERS = "mean_flat", "normal_kl", "discretized_gaussian_log_likelihood"
 
 
 class Losses(ReverseProcess):
@@ -44,7 +43,9 @@ class Losses(ReverseProcess):
         weight = {"rescaled_mse": steps / 1000, "rescaled_kl": steps}.get(kind, 1)
         t = self._indices(t, x_start)
         noise = noise_like(x_start, generator) if noise is None else noise
-        if self._has_loss_kernel(x_start, noise):
+        is_patched = any(getattr(gd, name) is not getattr(_helpers, name) for name in HELPERS)
+        has_kernel = not is_patched and self._has_kernel_for(LOSS)
+        if has_kernel and is_plain(x_start, noise) and not torch.is_inference_mode_enabled():
             # The kernel makes x_t again, so it serves only if the model leaves x_t as it is.
             x_t = self.schedule.add_noise(widened(x_start), noise, t)
             is_unedited = _watch(x_t)
@@ -60,18 +61,20 @@ class Losses(ReverseProcess):
                 model=model, **pair, clip_denoised=False, model_kwargs=model_kwargs
             )
             return {"loss": vb["output"] * weight}
-        output, terms = self._run(model, x_t, t, model_kwargs), {}
+        unedited, terms = x_t.clone(), {}
+        output = self._run(model, x_t, t, model_kwargs)
         predicted, v = output.split(x_t)
-        if v is not None:
+        if v is not None and has_kernel:
+            # With no way to branch on an edit of x_t, the kernel takes it as part of the noise.
+            edit = (x_t - unedited) / self._factor("sqrt_one_minus_alphas_cumprod", t, x_t)
+            scored = self._losses_in_kernel(output, x_start, noise + edit, t, is_vb, weight)
+            terms["vb"] = scored["vb"]
+        elif v is not None:
             frozen = torch.cat([predicted.detach(), v], output.channel_axis)
             vb = self._vb_terms_bpd(model=lambda *_: frozen, **pair, clip_denoised=False)
             terms["vb"] = vb["output"] * weight
         mse = gd.mean_flat((self._target(noise, **pair) - predicted) ** 2)
         return {**terms, "mse": mse, "loss": mse + terms["vb"] if terms else mse}
-
-    def _has_loss_kernel(self, *inputs: Tensor) -> bool:
-        can_watch = is_plain(*inputs) and not torch.is_inference_mode_enabled()
-        return can_watch and HELPERS(gd) == HELPERS(_helpers) and self._has_kernel_for(LOSS)
 
     def _losses_in_kernel(
         self, output: Output, x0: Tensor, noise: Tensor, t: Tensor, is_vb: bool, weight: float

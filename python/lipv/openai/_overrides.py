@@ -6,23 +6,30 @@ them only while every one of that group is lipv's own.
 
 import torch
 
-POSTERIOR = {"q_posterior_mean_variance", "_predict_xstart_from_eps", "_predict_xstart_from_v"}
-STEP = POSTERIOR | {"p_mean_variance"}
-DDIM_STEP = STEP | {"_predict_eps_from_xstart"}
-LOSS = STEP | {"q_sample", "_velocity_from_xstart_and_noise", "_vb_terms_bpd", "_wrap_model"}
+POSTERIOR = "q_posterior_mean_variance", "_predict_xstart_from_eps", "_predict_xstart_from_v"
+STEP = *POSTERIOR, "p_mean_variance"
+DDIM_STEP = *STEP, "_predict_eps_from_xstart"
+LOSS = *STEP, "q_sample", "_velocity_from_xstart_and_noise", "_vb_terms_bpd", "_wrap_model"
+
+_OWN: dict[str, dict[str, object]] = {}
 
 
-def are_own(diffusion: object, group: set[str]) -> bool:
+def note_own(kind: type) -> None:
+    """Takes the methods that this class and its bases have now for lipv's own."""
+    _OWN.update({base.__name__: dict(vars(base)) for base in kind.__mro__})
+
+
+def are_own(diffusion: object, group: tuple[str, ...]) -> bool:
     """Looks at every class, since lipv's own method may go on to a mixin's through super()."""
-    # A compiler fuses the methods itself, and then notices a later change to any that it ran.
-    if torch.compiler.is_compiling() or not group.isdisjoint(diffusion.__dict__):
+    if torch.compiler.is_compiling():
+        # The compiler notices a later change only to what has been looked up.
+        for name in group:
+            callable(getattr(diffusion, name, None))
+    if any(name in diffusion.__dict__ for name in group):
         return False
-    for holder in type(diffusion).__mro__[:-1]:
-        members = holder.__dict__
-        for name in group.intersection(members):
-            function = members[name]
-            # A wrapper may copy a function's name and module, but not its globals.
-            package = getattr(function, "__globals__", {}).get("__package__")
-            if package != __package__ or function.__name__ != name:
+    for base in type(diffusion).__mro__[:-1]:
+        members = base.__dict__
+        for name in group:
+            if name in members and members[name] is not _OWN.get(base.__name__, {}).get(name):
                 return False
     return True

@@ -32,7 +32,7 @@ class ReverseProcess(ForwardProcess):
     def _variance(self) -> str:
         return meaning("model_var_type", self.model_var_type, VARIANCES)
 
-    def _has_kernel_for(self, group: set[str]) -> bool:
+    def _has_kernel_for(self, group: tuple[str, ...]) -> bool:
         is_offered = self._prediction() != "mean" and self._variance() != "learned"
         return is_offered and are_own(self, group)
 
