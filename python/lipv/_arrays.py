@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from ctypes import addressof, c_char, c_void_p
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy
@@ -87,9 +86,10 @@ class Memory:
         is_dense = array.flags.c_contiguous and array.flags.aligned
         return bool(is_dense and array.shape == form.shape and array.dtype == TYPES[form.code])
 
-    def maker(self, form: Form) -> Callable[[], Array]:
-        """A function that makes empty arrays."""
-        return partial(numpy.empty, form.shape, TYPES[form.code])
+    def maker(self, form: Form, like: Form | None = None) -> Callable[[Array], Array]:
+        """A function that makes empty arrays. It is given one that fits `like`, if that is set."""
+        shape, dtype, empty = form.shape, TYPES[form.code], numpy.empty
+        return lambda _: empty(shape, dtype)
 
     def place(self, batch: lipv_batch) -> None:
         """Says on which device, stream and threads a call runs. Here the defaults stand."""
@@ -132,7 +132,7 @@ class Memory:
         target = self.writable(out)
         if target.shape != form.shape:
             raise Error(f"out has shape {tuple(out.shape)}, but the result has shape {form.shape}")
-        return target if self.fits(target, form) else self.maker(form)()
+        return target if self.fits(target, form) else self.maker(form)(None)
 
     def fill(self, out: Array, result: Array) -> Array:
         if result is out:

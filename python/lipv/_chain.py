@@ -70,7 +70,8 @@ class Chain:
         self.length: int = library.lipv_schedule_length(handle)
         self.has_fit = ";fit " in recipe.rpartition(";with_zero_terminal_snr")[2]
         self.tensor = Chain.to_tensor(self.table) if Chain.to_tensor else None
-        self.uploads: dict[object, Array] = {}
+        self.cache: dict[object, Any] = {}
+        """The plain formulas keep their steps here, and their table for each device."""
 
     @staticmethod
     def named(kind: str, steps: int, *ends: float) -> "Chain":
@@ -139,6 +140,10 @@ class Chain:
         return dict(zip(self.kept[1:], self.kept, strict=False))
 
     @cached_property
+    def least_signal(self) -> float:
+        return float(self.at(self.kept[0]).alpha_bar ** 0.5)
+
+    @cached_property
     def table(self) -> NDArray[numpy.float64]:
         """The columns of lipv_schedule_table and then the next higher timestep, indexed by t.
 
@@ -152,11 +157,9 @@ class Chain:
 
     def rows(self, t: Array) -> Array:
         """The table at these timesteps, which must all be in the chain."""
-        # Without their signs, negative timesteps are past the end too.
-        rows = self.table.take(numpy.minimum(t.view("u8"), self.training_steps).view("i8"), 1)
-        if (is_outside := numpy.isnan(rows[0])).any():
-            self.at(t[is_outside][0])
-        return rows
+        for outside in set(t.ravel().tolist()).difference(self.above):
+            self.at(outside)
+        return self.table.take(t, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_recipe, (self.recipe,)

@@ -16,7 +16,7 @@ from ._run import run
 from ._scalars import run_scalars
 
 # Up to this size, copying an array takes less time than finding out whether C can read it.
-_SMALL = 2048
+_SMALL = 4096
 _EXACT = {TYPES[F32]: library.lipv_variance_f32, TYPES[F64]: library.lipv_variance_f64}
 _ROUNDED = {TYPES[F64]: library.lipv_learned_variance}
 

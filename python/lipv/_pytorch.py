@@ -36,13 +36,13 @@ def is_compiling() -> bool:
 
 
 def tensor_side() -> Any:
-    """lipv.torch._dispatch, which is loaded here for a program that imported PyTorch after lipv."""
+    """The calls on tensors. They load here if a program imported PyTorch after lipv."""
     global _loaded
     if is_compiling():
         # Dynamo carries out an import that it reads, but cannot take a lock.
-        from .torch import _dispatch
+        from .torch import _compiled
 
-        return _dispatch
+        return _compiled
     if _loaded is None:
         with _loading:
             from .torch import _dispatch as _loaded
@@ -51,15 +51,16 @@ def tensor_side() -> Any:
 
 def uncompiled(function: Function) -> Function:
     """Keeps torch.compile out of code that it would rewrite in its own version of NumPy."""
-    disabled: list[Function] = []
+    disabled: Any = None
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not disabled:
-            if not imported("torch._dynamo"):
-                return function(*args, **kwargs)
-            disabled.append(modules["torch"].compiler.disable(function))
-        return disabled[0](*args, **kwargs)
+        nonlocal disabled
+        if is_compiling():
+            return modules["torch"].compiler.disable(function)(*args, **kwargs)
+        if disabled is None and imported("torch._dynamo"):
+            disabled = modules["torch"].compiler.disable(function)
+        return (disabled or function)(*args, **kwargs)
 
     return cast(Function, wrapper)
 
@@ -73,7 +74,8 @@ def rerun() -> str | None:
     torch = imported("torch")
     if torch is None:
         return None
-    tracers = imported("torch.fx.experimental.proxy_tensor")
+    has_modes = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
+    tracers = has_modes and imported("torch.fx.experimental.proxy_tensor")
     # Before it had is_exporting, PyTorch set is_compiling only for an export.
     is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
     if is_exporting() or torch._C._get_tracing_state() or (tracers and tracers.get_proxy_mode()):
@@ -90,6 +92,8 @@ def refuse_generator(place: str) -> Error:
 
 def constant(function: Function) -> Function:
     """torch.compiler.assume_constant_result, which would take a second to import the compiler."""
+    # PyTorch 2.5 stores the result as a global of this name, in whichever module it is compiling.
+    function.__code__ = function.__code__.replace(co_name=f"_lipv_{function.__name__}_result")
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 

@@ -83,7 +83,7 @@ class Plan:
             if not memory.fits(arrays[index], forms.of(name))
         ]
         self.generator_slot = slot("generator") if call.draws else -1
-        self.makers = [memory.maker(forms.of(name)) for name in call.outputs]
+        self.makers = [memory.maker(forms.of(name), forms.samples) for name in call.outputs]
         self.checks_loss = "loss" in call.outputs and not memory.on_gpu
         self.reorders = [
             (index, memory.maker(wanted.of(name)))
@@ -164,14 +164,14 @@ def run(
     plan = plan_for(memory, call, options, t_shape, arrays, channels_inmost)
 
     for index, make in plan.copies:
-        arrays[index] = memory.copy(make(), arrays[index])
+        arrays[index] = memory.copy(make(None), arrays[index])
     makers = plan.makers
     if out is not None:
         is_ready, form = out is arrays[call.samples], plan.forms.samples
         arrays.append(memory.writable(out) if is_ready else memory.target_for(out, form))
         makers = makers[1:]
     for make in makers:
-        arrays.append(make())
+        arrays.append(make(arrays[call.samples]))
     words, address = plan.template[:], memory.address
     for index, slot in plan.slots:
         words[slot] = address(arrays[index])
@@ -194,7 +194,7 @@ def run(
         _explain_nan(plan.options, arrays[1], arrays[3])
     for index, make in plan.reorders:
         if results[index] is not out:
-            results[index] = memory.copy(make(), results[index])
+            results[index] = memory.copy(make(None), results[index])
     return results
 
 

@@ -22,6 +22,7 @@ class _Plan:
         self.form = Form(tuple(v.shape), F64 if code == F64 else F32, inmost)
         self.count, self.fits = prod(v.shape), memory.fits(v, self.form)
         self.make = memory.maker(self.form)
+        self.make_like = memory.maker(self.form, self.form)
         self.make_half = None if code in (F32, F64) else memory.maker(self.form._replace(code=code))
         exact = library.lipv_variance_f64 if code == F64 else library.lipv_variance_f32
         self.function = library.lipv_learned_variance if rounded else exact
@@ -45,9 +46,9 @@ def run_scalars(
     (v,) = arrays
     plan = _PLANS.get(signature) or remember(_PLANS, signature, _Plan(memory, v, rounded))
 
-    source = v if plan.fits else memory.copy(plan.make(), v)
+    source = v if plan.fits else memory.copy(plan.make(None), v)
     if out is None:
-        result = plan.make() if plan.fits else source
+        result = plan.make_like(v) if plan.fits else source
     else:
         result = memory.writable(out) if out is source else memory.target_for(out, plan.form)
     target = result
@@ -61,7 +62,7 @@ def run_scalars(
     if out is not None:
         return memory.fill(out, target)
     if plan.make_half:
-        result = plan.make_half()
+        result = plan.make_half(None)
     return result if result is target else memory.copy(result, target)
 
 

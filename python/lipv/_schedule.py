@@ -201,9 +201,21 @@ class Schedule:
         above 0. "multistep" needs a `history`. With tensors, `temperature` and `guidance_scale`
         may have a value for each sample.
         """
-        network = prediction, variance, clip, channels_last
-        options = StepOptions(*network, threshold, guidance_scale, temperature, sampler, eta)
+        options = StepOptions(
+            prediction,
+            variance,
+            clip,
+            channels_last,
+            threshold,
+            guidance_scale,
+            temperature,
+            sampler,
+            eta,
+        )
         inputs = model_output, x, noise, uncond, classifier_grad, None
+        if history is None and sampler == "ddpm" and (noise is None or generator is None):
+            generator = generator if noise is None else NO_NOISE
+            return _route(_call.STEP, self._chain, options, t, inputs, generator, out)[0]
         return self._step(_call.STEP, options, t, inputs, generator, history, out)[0]
 
     def _step_with_x0(
@@ -335,7 +347,7 @@ def _route(
     out: Array | None = None,
 ) -> Sequence[Array]:
     """A tensor among the inputs that a call needs makes it PyTorch's."""
-    first, second = inputs[0], inputs[call.required > 1]
+    first, second = inputs[0], inputs[1 if call.required > 1 else 0]
     if type(first) is ndarray is type(second) or not (is_tensor(first) or is_tensor(second)):
         return run(NUMPY, call, chain, options, t, inputs, generator, out)
     results: Sequence[Array] = tensor_side().apply(call, chain, options, t, inputs, generator, out)

@@ -120,6 +120,8 @@ def test_recording_a_gradient_changes_no_draw(device):
     output, x, _ = leaves(device, torch.bfloat16)
     generator, twin = lipv.Generator(1), lipv.Generator(1)
     for _ in range(2):
+        with pytest.raises(lipv.Error, match="t is 1"):
+            SCHEDULE.step(output, x, 1, generator=generator)
         result = SCHEDULE.step(output, x, T, generator=generator)
         result.sum().backward()
         with torch.no_grad():

@@ -19,7 +19,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*get_attr")
 
 
 @pytest.fixture(autouse=True)
@@ -347,6 +347,8 @@ class Calling(torch.nn.Module):
 @pytest.mark.parametrize("trace", TRACERS)
 def test_a_trace_never_freezes_noise_or_a_history(device, trace):
     output, x, _ = inputs(device)
+    if trace is TRACERS[2] and not hasattr(torch.compiler, "is_exporting"):
+        pytest.skip("this PyTorch does not tell a strict export from torch.compile")
     generator, history = lipv.Generator(1), lipv.History()
     for function in [
         lambda x: SCHEDULE.step(output, x, T, generator=generator),

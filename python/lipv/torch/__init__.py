@@ -10,10 +10,10 @@ from .._call import LOSS, LOSSES, Call
 from .._chain import from_recipe
 from .._generator import NO_NOISE, Generator
 from .._options import LossOptions
+from .._pytorch import tensor_side
 from .._schedule import Schedule
 from . import _stored as _stored
-from ._dispatch import apply
-from ._tensors import from_numpy
+from ._tensors import as_tensor
 
 # These hold nothing but numbers and text, so a default torch.load may open them.
 torch.serialization.add_safe_globals([Generator, Schedule, from_recipe])
@@ -83,5 +83,8 @@ def _apply(
     if not isinstance(schedule, Schedule):
         raise Error(f"schedule is a {type(schedule).__name__}, but must be a lipv.Schedule")
     if not isinstance(inputs[0], torch.Tensor):
-        inputs = from_numpy("model_output", inputs[0]), *inputs[1:]
-    return apply(call, schedule._chain, options, t, inputs, NO_NOISE, None)
+        inputs = as_tensor("model_output", inputs[0], torch.device("cpu")), *inputs[1:]
+    results: Sequence[torch.Tensor] = tensor_side().apply(
+        call, schedule._chain, options, t, inputs, NO_NOISE, None
+    )
+    return results

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from .._call import LOSS, LOSS_GRAD, LOSS_GRADS, LOSSES, Call
 from .._chain import Chain
 from .._options import LossOptions
 from .._run import remember, run
 from .._shapes import Forms, forms_of
-from ._plain import evaluate, own_times
+from ._plain import evaluate
+from ._steps import own_times
 from ._tensors import TYPES, TensorMemory, code_of, is_plain, is_transformed, memory_on
 
 Gradients = Sequence[Tensor | None]
@@ -87,12 +87,13 @@ def own_gradient(
     def total(*inputs: Any) -> Tensor:
         return evaluate(LOSS, chain, options, t, inputs, forms)[0].sum()
 
-    if is_dynamo_compiling() or is_transformed():
+    if is_transformed():
         return torch.func.grad(total)(*inputs).to(TYPES[forms.model_output.code])
     with torch.inference_mode(False), torch.enable_grad():
         output = inputs[0].detach().to(TYPES[forms.model_output.code], copy=True).requires_grad_()
         others = [each if each is None else each.detach().clone() for each in inputs[1:]]
-        return torch.autograd.grad(total(output, *others), output)[0]
+        (grad,) = torch.autograd.grad(total(output, *others), output)
+        return torch.empty_like(output).copy_(grad)
 
 
 # A training loop that calls loss.mean().backward() sends the same gradient back at every step. Once

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch.compiler import is_dynamo_compiling
+from torch import Tensor
 
 from .._abi import F64, Error
 from .._arrays import NUMPY, Array
@@ -14,29 +14,40 @@ from .._call import LOSS_GRAD, LOSSES, LOSSES_AND_GRAD, NORMAL, PRIOR_BPD, Call
 from .._chain import Chain
 from .._generator import NO_NOISE, Key
 from .._options import LossOptions, Options, StepOptions, number
-from .._pytorch import RECORDING, constant, refuse_generator, rerun
+from .._pytorch import RECORDING, rerun
 from .._run import plan_for, run
-from .._sampling import follows
 from .._scalars import NAMES, run_scalars
-from .._shapes import along_samples, forms_of
+from .._shapes import forms_of
 from . import _formulas
 from ._autograd import loss_with_autograd, own_gradient
-from ._noise import from_kernel, generated
+from ._noise import captured, from_kernel, generated
 from ._operators import call_operator
-from ._plain import alike, as_tensor, evaluate, own_times, rows_at
+from ._plain import evaluate
+from ._steps import coefficients, for_each_sample, own_times, where_above
 from ._tensors import (
     CODES,
+    KERNEL,
+    OTHER,
     TYPES,
-    are_ordinary,
+    as_tensor,
     code_of,
     is_plain,
-    is_transformed,
     key_from,
     memory_on,
+    survey,
     to_numpy,
 )
 
-__all__ = ["is_plain", "key_from", "own_times", "to_numpy"]
+# What the NumPy side calls, beside the functions below.
+__all__ = [
+    "coefficients",
+    "for_each_sample",
+    "is_plain",
+    "key_from",
+    "own_times",
+    "to_numpy",
+    "where_above",
+]
 
 
 def apply(
@@ -48,64 +59,64 @@ def apply(
     generator: Any,
     out: Tensor | None,
 ) -> Sequence[Tensor]:
-    samples = inputs[call.samples]
-    device = (samples if isinstance(samples, Tensor) else inputs[1 - call.samples]).device
-    factors = _factors(options) if type(options) is StepOptions else {}
-    plain = is_plain(*inputs, t, out, *factors.values())
-    if plain and not factors:
-        memory = memory_on(device)
-        if memory.on_gpu and generator is not NO_NOISE and torch.cuda.is_current_stream_capturing():
-            noise = _captured_noise(generator, memory.adopt("x", samples))
-            inputs, generator = (*inputs[:2], noise, *inputs[3:]), NO_NOISE
-        if not _records_gradient(*inputs, out):
-            return run(memory, call, chain, options, t, inputs, generator, out)
-        if type(options) is LossOptions and not _records_gradient(inputs[3]):
-            return loss_with_autograd(device, call, chain, options, t, inputs)
-    results = _by_formulas(device, call, chain, options, factors, t, inputs, generator, plain)
-    return results if out is None else [_fill(out, results[0]), *results[1:]]
-
-
-def _records_gradient(*values: Any) -> bool:
-    if is_grad_enabled():
-        for value in values:
-            if value is not None and isinstance(value, Tensor) and value.requires_grad:
-                return True
-    return False
-
-
-def _factors(options: StepOptions) -> dict[str, Any]:
-    """Those of the two options that are not one number which the kernel could be given."""
-    if type(options.guidance_scale) is float is type(options.temperature):
-        return {}
-    factors = {}
-    for name, value in (
-        ("guidance_scale", options.guidance_scale),
-        ("temperature", options.temperature),
+    factors = None
+    if type(options) is StepOptions and not (
+        type(options.guidance_scale) is float is type(options.temperature)
     ):
-        if isinstance(value, Tensor):
-            if not (is_plain(value) and value.is_cpu and value.numel() == 1) or value.requires_grad:
-                factors[name] = value
-        elif isinstance(value, (list, tuple)) or getattr(value, "ndim", None):
-            factors[name] = as_tensor(name, value, torch.device("cpu"))
-    return factors
+        options, factors = split_factors(options)
+    kind = survey((*inputs, t, out, *factors.values()) if factors else (*inputs, t, out))
+    samples = inputs[call.samples]
+    if not isinstance(samples, Tensor):
+        samples = inputs[1 - call.samples]
+
+    if kind is KERNEL and not factors:
+        memory = memory_on(samples.device)
+        if memory.on_gpu and generator is not NO_NOISE and torch.cuda.is_current_stream_capturing():
+            noise = captured(generator, memory.adopt("x", inputs[1]))
+            inputs, generator = (*inputs[:2], noise, *inputs[3:]), NO_NOISE
+        return run(memory, call, chain, options, t, inputs, generator, out)
+    if kind is not OTHER and type(options) is LossOptions and survey(inputs[3:]) is KERNEL:
+        return loss_with_autograd(samples.device, call, chain, options, t, inputs)
+    t = chain.kept[0] if call is PRIOR_BPD else own_times(t)
+    results = by_formulas(call, chain, options, factors, t, inputs, generator, kind is not OTHER)
+    return results if out is None else [fill(out, results[0]), *results[1:]]
 
 
-def _by_formulas(
-    device: torch.device,
+def split_factors(options: StepOptions) -> tuple[StepOptions, dict[str, Tensor]]:
+    """Takes out a temperature or a guidance_scale that is not one number for the kernel."""
+    factors: dict[str, Tensor] = {}
+    for name in "guidance_scale", "temperature":
+        value: Any = getattr(options, name)
+        if isinstance(value, (list, tuple)) or (hasattr(value, "__array__") and value.ndim):
+            value = (
+                value if isinstance(value, Tensor) else as_tensor(name, value, torch.device("cpu"))
+            )
+        if not isinstance(value, Tensor):
+            continue
+        is_readable = value.is_cpu and is_plain(value)
+        if value.requires_grad or value.numel() != 1 or not is_readable:
+            # The checks see a doubtful value if there is one, and otherwise a good one.
+            values = value.flatten().tolist() if is_readable else []
+            factors[name], value = value, next((v for v in values if not 0 <= v < math.inf), 2.0)
+        options = options._replace(**{name: value})
+    return options, factors
+
+
+def by_formulas(
     call: Call,
     chain: Chain,
     options: Any,
-    factors: dict[str, Tensor],
+    factors: dict[str, Tensor] | None,
     t: Any,
     inputs: Sequence[Any],
     generator: Any,
-    plain: bool,
+    plain: bool = False,
+    keeps_operator: bool = False,
 ) -> Sequence[Tensor]:
-    t, tensors = own_times(chain.from_timestep(None)[0] if call is PRIOR_BPD else t), [*inputs]
-    t_shape = getattr(t, "shape", ())
-    if factors:
-        options = options._replace(**{name: _stand_in(each) for name, each in factors.items()})
+    samples, t_shape = inputs[call.samples], () if type(t) is int else t.shape
+    device = (samples if isinstance(samples, Tensor) else inputs[1 - call.samples]).device
     if plain:
+        tensors = [*inputs]
         plan = plan_for(memory_on(device), call, options, t_shape, tensors)
         options, forms = plan.options, plan.forms
     else:
@@ -113,59 +124,23 @@ def _by_formulas(
         options = None if options is None else options.checked()
         forms = forms_of(call, options, t_shape, tensors, code_of)
 
-    if isinstance(options, LossOptions) and _keeps_operator(tensors):
-        return call_operator(call, chain.recipe, options, t.to(device), tensors)
+    if keeps_operator:
+        return call_operator(call, chain.recipe, options, t, tensors)
     if call is LOSSES_AND_GRAD:
         terms = evaluate(LOSSES, chain, options, t, tensors, forms)
         if rerun() != RECORDING:
             return *terms, own_gradient(chain, options, t, tensors, forms)
         # Tracers cannot follow autograd. An exporter drops this operator if .grad goes unused.
         tensors = [each if each is None else each.detach() for each in (*tensors, None, None)]
-        return *terms, *call_operator(LOSS_GRAD, chain.recipe, options, torch.as_tensor(t), tensors)
-    if call.draws and isinstance(options, StepOptions):
-        if generator is not NO_NOISE and (generator is not None or options.adds_noise()):
-            x, steps = tensors[1], chain.training_steps
-            if not plain:
-                tensors[2] = generated(generator, x, t, steps)
-            elif x.is_cuda and torch.cuda.is_current_stream_capturing():
-                tensors[2] = _captured_noise(generator, x)
-            else:
-                tensors[2] = from_kernel(generator, x.shape, device, t, steps)
-        tensors[2] = tensors[2] if options.adds_noise() else None
-    return evaluate(
-        call, chain, options._replace(**factors) if factors else options, t, tensors, forms
-    )
+        return *terms, *call_operator(LOSS_GRAD, chain.recipe, options, t, tensors)
+    draw = None
+    if generator is not NO_NOISE and (generator is not None or options.adds_noise()):
+        source = from_kernel if plain else generated
+        draw = partial(source, generator, tensors[1], t, chain.training_steps)
+    return evaluate(call, chain, options, t, tensors, forms, factors, draw)
 
 
-def _stand_in(factor: Tensor) -> float:
-    """A number for the checks: a doubtful value, if one can be read, or else a good one."""
-    if is_plain(factor) and factor.is_cpu:
-        for value in factor.flatten().tolist():
-            if not 0 <= value < math.inf:
-                return float(value)
-    return 2.0
-
-
-def _keeps_operator(tensors: Sequence[Any]) -> bool:
-    is_compiled = is_dynamo_compiling() and _is_only_compiled()
-    return is_compiled and are_ordinary(tensors) and not _records_gradient(tensors[3])
-
-
-@constant
-def _is_only_compiled() -> bool:
-    return not (is_transformed() or rerun() == RECORDING)
-
-
-def _captured_noise(generator: object, like: Tensor) -> Tensor:
-    """Only PyTorch's own noise is fresh at each replay of a CUDA graph."""
-    if generator is None or (
-        isinstance(generator, torch.Generator) and generator.device.type == "cuda"
-    ):
-        return torch.randn(like.shape, generator=generator, device=like.device)
-    raise refuse_generator("a CUDA graph, which would repeat it at every replay")
-
-
-def _fill(out: Any, result: Tensor) -> Tensor:
+def fill(out: Any, result: Tensor) -> Tensor:
     if not (isinstance(out, Tensor) and out.is_floating_point() and out.shape == result.shape):
         raise Error(f"out must be a tensor of floats with the shape {tuple(result.shape)}")
     return out.copy_(result)
@@ -174,38 +149,41 @@ def _fill(out: Any, result: Tensor) -> Tensor:
 def from_scalars(v: Any, scalars: Sequence[Any], rounded: bool, out: Any) -> Array:
     """`lipv.variance`, where v or out is a tensor."""
     device, (beta_t, a, p) = (v if isinstance(v, Tensor) else out).device, scalars
-    has_numbers = type(beta_t) is float is type(a) is type(p)
-    plain = is_plain(v, out) if has_numbers else is_plain(v, out, *scalars)
-    if plain and not _records_gradient(v, out, *scalars):
+    has_floats = type(beta_t) is float is type(a) is type(p)
+    kind = survey((v, out) if has_floats else (v, out, *scalars))
+    if kind is KERNEL:
         return run_scalars(memory_on(device), v, scalars, rounded, out)
 
     v = as_tensor("v", v, device)
     wide = torch.float64 if rounded or code_of(v) == F64 else torch.float32
-    result = _formulas.variance_from_scalars(v.to(wide), *_curve(scalars, device, wide))
+    if has_floats or not any(isinstance(each, (Tensor, torch.SymFloat)) for each in scalars):
+        beta_t, a, p = scalars if has_floats else map(number, NAMES, scalars)
+        if not (0 < beta_t <= 1 and 0 <= a <= p and 0 < p < 1):
+            run_scalars(NUMPY, [], (beta_t, a, p), False)
+    else:
+        beta_t, a, p = _scalar_tensors(scalars)
+    result = _formulas.variance_from_scalars(v if v.dtype is wide else v.to(wide), beta_t, a, p)
+
     if rounded:
-        # The gradient ignores the rounding.
         exact = result.detach()
-        if plain:
-            numbers = [each.detach() if isinstance(each, Tensor) else each for each in scalars]
-            value = run_scalars(memory_on(device), v.detach(), numbers, True)
-        else:
+        if kind is OTHER:
             value = torch.where(exact < 2**33, (exact * 1e6).round() / 1e6, exact)
+        else:
+            with torch.no_grad():
+                value = run_scalars(memory_on(device), v, [*map(float, (beta_t, a, p))], True)
+        # The gradient ignores the rounding.
         result = value + torch.where(exact < math.inf, result - exact, 0.0)
     elif v.dtype is not wide:
         result = result.to(TYPES[code_of(v)])
-    return result if out is None else _fill(out, result)
+    return result if out is None else fill(out, result)
 
 
-def _curve(scalars: Sequence[Any], device: torch.device, dtype: torch.dtype) -> Sequence[Any]:
-    """log(beta_t) and half the gap. Bad numbers are refused, or in tensors give NaN."""
-    if not (is_dynamo_compiling() or any(isinstance(each, Tensor) for each in scalars)):
-        beta_t, a, p = map(number, NAMES, scalars)
-        if not (0 < beta_t <= 1 and 0 <= a <= p < 1):
-            run_scalars(NUMPY, [], (beta_t, a, p), False)
-        return math.log(beta_t), math.log1p((p - a) / (1 - p)) / 2
+def _scalar_tensors(scalars: Sequence[Any]) -> Sequence[Tensor]:
+    """As doubles on the host. Bad numbers are refused if they can be read, and else give NaN."""
     tensors = []
     for name, value in zip(NAMES, scalars, strict=True):
         if not isinstance(value, Tensor):
+            # Unlike torch.tensor, a product lets the compiler keep a changing number as a variable.
             value = torch.ones((), dtype=torch.float64, device="cpu") * value
         elif value.numel() != 1:
             raise Error(f"{name} has shape {tuple(value.shape)}, but must be a number")
@@ -213,9 +191,8 @@ def _curve(scalars: Sequence[Any], device: torch.device, dtype: torch.dtype) -> 
     if is_plain(*tensors):
         run_scalars(NUMPY, [], [each.item() for each in tensors], False)
     beta_t, a, p = tensors
-    is_valid = (0 < beta_t) & (beta_t <= 1) & (0 <= a) & (a <= p) & (p < 1)
-    curve = torch.where(is_valid, beta_t, math.nan).log(), ((p - a) / (1 - p) + 1).log() / 2
-    return [each.to(dtype).to(device) for each in curve]
+    is_valid = (0 < beta_t) & (beta_t <= 1) & (0 <= a) & (a <= p) & (0 < p) & (p < 1)
+    return torch.where(is_valid, beta_t, math.nan), a, p
 
 
 def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Tensor:
@@ -224,35 +201,9 @@ def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Ten
     if dtype not in CODES:
         raise Error(f"dtype is {dtype}, but must be float16, bfloat16, float32 or float64")
     result = torch.empty(size=shape, dtype=dtype, device=device)
-    if not is_plain(result):
+    if isinstance(generator, Tensor) or not is_plain(result):
         return generated(generator, result).to(dtype)
     if result.is_cuda and type(generator) is not Key and torch.cuda.is_current_stream_capturing():
-        return result.copy_(_captured_noise(generator, result))
+        return result.copy_(captured(generator, result))
     run(memory_on(result.device), NORMAL, None, None, 0, (result,), generator)
     return result
-
-
-def coefficients(chain: Chain, t: Tensor) -> Sequence[Array]:
-    """`Schedule.at` for a tensor."""
-    device = t.device
-    times = own_times(t.cpu() if is_plain(t) else t)
-    dtype = torch.float32 if device.type == "mps" else torch.float64
-    rows = rows_at(chain, times, device, dtype)
-    return [rows[index] for index in range(8)]
-
-
-def for_each_sample(t: int, x: Tensor) -> Tensor:
-    return torch.full(x.shape[:1], t, dtype=torch.int64, device=x.device)
-
-
-def where_above(chain: Chain, t: Any, last: Any, x0: Tensor) -> Tensor:
-    """`x0` for the samples whose `last` timestep is the one above `t`, and NaN for the others."""
-    if isinstance(t, Tensor) or isinstance(last, Tensor):
-        t, last = (along_samples("t", torch.as_tensor(each), x0.shape) for each in (t, last))
-        belongs = rows_at(chain, t, x0.device, torch.float32)[-1] == last.to(x0.device)
-    elif (found := follows(chain, t, last, x0.shape)).all():
-        return x0
-    else:
-        belongs = torch.as_tensor(found, device=x0.device)
-    belongs, x0 = alike([belongs, x0])
-    return torch.where(belongs, x0, math.nan)

@@ -13,36 +13,16 @@ from torch import Tensor
 
 from .._abi import LARGEST_PIXEL
 from .._options import LossOptions, Options, StepOptions
-
-
-def _column(index: int) -> Any:
-    return property(lambda step: step.row[index])
-
-
-class Step:
-    """A row of lipv_schedule_table, by the names in src/math/coefficients.rs."""
-
-    def __init__(self, row: Any) -> None:
-        self.row = row
-
-    mean_from_x0, mean_from_x = _column(4), _column(5)
-    signal, noise_level = _column(8), _column(9)
-    signal_prev, noise_level_prev = _column(10), _column(11)
-    root_beta_tilde, inverse_signal = _column(12), _column(13)
-    is_lowest, extrapolation, prior_offset = _column(14), _column(15), _column(16)
-    half_gap, log_middle, error_scale = _column(17), _column(18), _column(19)
-
-
-class FittedStep(Step):
-    half_gap, log_middle, error_scale = _column(20), _column(21), _column(22)
+from ._steps import Step
 
 
 def _mul_add(values: Any, factor: Any, addend: Any) -> Any:
     """One pass, and one node for autograd."""
-    if not (isinstance(values, Tensor) and isinstance(addend, Tensor)):
+    if not isinstance(values, Tensor):
         return addend + values * factor
     if isinstance(factor, Tensor):
         return torch.addcmul(addend, values, factor)
+    addend = addend if isinstance(addend, Tensor) else values.new_full((), addend)
     return torch.add(addend, values, alpha=factor)
 
 
@@ -64,16 +44,26 @@ def log_variance(step: Step, v: Any) -> Any:
     return _mul_add(v, step.half_gap, step.log_middle)
 
 
-def variance_from_scalars(v: Tensor, log_beta: Any, half_gap: Any) -> Any:
-    return _mul_add(v, half_gap, log_beta - half_gap).exp()
+def variance(step: Step, v: Tensor) -> Any:
+    return log_variance(step, v).exp()
+
+
+def variance_from_scalars(v: Tensor, beta_t: Any, a: Any, p: Any) -> Any:
+    """Sigma = beta_t exp((v - 1) gap / 2), with gap = log(1 - a) - log(1 - p)."""
+    functions: Any = torch if isinstance(p, Tensor) else math
+    half_gap = functions.log1p((p - a) / (1 - p)) / 2
+    log_middle = functions.log(beta_t) - half_gap
+    if isinstance(p, Tensor):
+        half_gap, log_middle = (each.to(v.dtype).to(v.device) for each in (half_gap, log_middle))
+    return _mul_add(v, half_gap, log_middle).exp()
 
 
 def add_noise(step: Step, x0: Tensor, noise: Tensor) -> Any:
     return _mul_add(noise, step.noise_level, x0 * step.signal)
 
 
-def prior_bits(step: Step, x0: Tensor) -> Any:
-    return ((x0 * step.signal).square() + step.prior_offset) / (2 * math.log(2))
+def prior_bpd(step: Step, x0: Tensor) -> Tensor:
+    return _average(((x0 * step.signal).square() + step.prior_offset) / (2 * math.log(2)), None, 1)
 
 
 def _channels(step: Step, options: Options, output: Tensor, axes: int) -> Any:
@@ -102,7 +92,7 @@ def reverse_step(
         if "log_variance" in wanted:
             results["log_variance"] = torch.zeros_like(x) + log_variance(step, v)
         # Where no noise is added, v must not overflow.
-        slope = step.half_gap * (1 - step.is_lowest) / 2
+        slope = step.half_gap * ((1 - step.is_lowest) / 2)
         deviation = None if noise is None else _exp(_mul_add(v, slope, step.log_middle / 2))
     else:
         previous_x0 = previous_x0 if options.sampler == "multistep" else None
@@ -119,7 +109,7 @@ def reverse_step(
 
 def _predicted_x0(step: Step, options: StepOptions, x: Tensor, y: Tensor) -> Any:
     if options.prediction == "epsilon":
-        return _mul_add(y, -step.noise_level, x) * step.inverse_signal
+        return _mul_add(y, -step.noise_level * step.inverse_signal, x * step.inverse_signal)
     if options.prediction == "sample":
         # A copy, which is NaN at a timestep outside the chain.
         return y * (step.signal * 0 + 1)
@@ -185,13 +175,13 @@ def losses(
         error = torch.where(predicted.abs() > clip, predicted.clamp(-clip, clip) - x0, error)
 
     # Adding this makes mse NaN at a timestep outside the chain.
-    mse = average((y - target).square() + step.signal * 0, mask, axes)
-    vb = average(_bound(step, options.data, x0, error, v), mask, axes) / math.log(2)
+    mse = _average((y - target).square() + step.signal * 0, mask, axes)
+    vb = _average(_bound(step, options.data, x0, error, v), mask, axes) / math.log(2)
     hybrid = mse + vb_weight * vb if vb_weight else mse.clone()
     return {"loss": hybrid if is_hybrid else vb.clone(), "mse": mse, "vb": vb}
 
 
-def average(terms: Tensor, mask: Tensor | None, axes: int) -> Tensor:
+def _average(terms: Tensor, mask: Tensor | None, axes: int) -> Tensor:
     shape = (*(terms.shape[:axes] or (1,)), math.prod(terms.shape[axes:]))
     if mask is None:
         return terms.reshape(shape).mean(-1)

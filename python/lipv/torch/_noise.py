@@ -29,10 +29,26 @@ def _pure_noise(steps: int) -> Chain:
     return Chain.from_betas(numpy.full(steps, 1 - 2**-53))
 
 
-def from_kernel(
+def from_kernel(generator: object, like: Tensor, t: Any, steps: int) -> Tensor:
+    """The noise of a step at `t`, where the call is plain but goes through the formulas."""
+    if like.is_cuda and torch.cuda.is_current_stream_capturing():
+        return captured(generator, like)
+    return _from_zero(generator, like.shape, like.device, t, steps)
+
+
+def captured(generator: object, like: Tensor) -> Tensor:
+    """Only PyTorch's own noise is fresh at each replay of a CUDA graph."""
+    if generator is None or (
+        isinstance(generator, torch.Generator) and generator.device.type == "cuda"
+    ):
+        return torch.randn(like.shape, generator=generator, device=like.device)
+    raise refuse_generator("a CUDA graph, which would repeat it at every replay")
+
+
+def _from_zero(
     generator: object, shape: Sequence[int], device: torch.device, t: Any, steps: int
 ) -> Tensor:
-    """The noise of a step at `t`, which is all that is left of it where beta is 1 and x is 0."""
+    """A step's noise is all that is left of it where beta is 1 and x is 0."""
     memory = memory_on(device if has_kernels(device, torch.float32) else torch.device("cpu"))
     zeros = torch.zeros(shape, dtype=torch.float32, device=memory.device)
     if t is None:
@@ -47,19 +63,16 @@ def generated(generator: Any, like: Tensor, t: Any = None, steps: int = 0) -> Te
     """The noise of a step, or with no `t` that of `lipv.normal`, where the call is not plain."""
     if generator is None:
         return torch.randn_like(like, dtype=torch.promote_types(like.dtype, torch.float32))
-    key = generator if isinstance(generator, Tensor) else _key(generator)
+    key = generator if isinstance(generator, Tensor) else key_tensor(generator)
     if t is not None:
         # The formulas give NaN at a timestep outside the chain, whatever its noise.
-        t = (
-            torch.as_tensor(t, device=None if isinstance(t, Tensor) else "cpu")
-            .long()
-            .clamp(0, steps - 1)
-        )
+        t = t if isinstance(t, Tensor) else torch.tensor(t, device="cpu")
+        t = t.long().clamp(0, steps - 1)
     noise: Tensor = torch.ops.lipv.noise(key, t, steps, like.shape, like.device)
     return noise
 
 
-def _key(generator: Any) -> Tensor:
+def key_tensor(generator: Any) -> Tensor:
     if isinstance(generator, Key):
         return _as_tensor(generator)
     if place := rerun() or _vmap():
@@ -108,7 +121,7 @@ def _draw(order: Tensor, number: int) -> Tensor:
 def _noise(
     key: Tensor, t: Tensor | None, steps: int, size: Sequence[int], device: torch.device
 ) -> Tensor:
-    return from_kernel(Key(*(word % 2**64 for word in key.tolist())), size, device, t, steps)
+    return _from_zero(Key(*(word % 2**64 for word in key.tolist())), size, device, t, steps)
 
 
 define(

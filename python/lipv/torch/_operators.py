@@ -39,8 +39,9 @@ def schema(inputs: Sequence[str], required: int, outputs: int) -> str:
 
 
 def call_operator(
-    call: Call, recipe: str, options: LossOptions, t: Tensor, inputs: Sequence[Any]
+    call: Call, recipe: str, options: LossOptions, t: Any, inputs: Sequence[Any]
 ) -> Sequence[Tensor]:
+    t = torch.as_tensor(t, device=inputs[1].device)
     inmost = has_channels_inmost(inputs[0])
     results = getattr(torch.ops.lipv, call.name)(*inputs, t, None, recipe, inmost, *options)
     return (results,) if len(call.outputs) == 1 else results

@@ -8,10 +8,11 @@ from torch import Tensor
 from .. import _call
 from .._generator import NO_NOISE
 from .._options import StepOptions
-from ._dispatch import apply, coefficients, from_scalars
+from ._dispatch import apply, from_scalars
 from ._library import define
 from ._noise import generated
 from ._operators import chain_of, schema
+from ._steps import coefficients
 
 
 def _register(call: _call.Call) -> None:

@@ -1,5 +1,7 @@
 """Which tensors the kernels can take, and how to get at their memory."""
 
+import threading
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from ctypes import CDLL, c_void_p, cast
 from functools import cache
@@ -7,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
@@ -27,35 +29,55 @@ _LARGEST_OFFSET = 2**44
 
 # PyTorch has no public way to ask what is watching its operations.
 _core: Any = torch._C
+_dispatch_modes, _function_modes = _core._len_torch_dispatch_stack, _core._len_torch_function_stack
+_jit_tracer, _has_transforms = _core._get_tracing_state, _core._are_functorch_transforms_active
 _unpack_dual: Any = forward_ad.unpack_dual
 
 
+KERNEL, GRADIENT, OTHER = "plain", "plain, and recording a gradient", "not plain"
+ORDINARY = Tensor, Parameter
+
+
+def survey(values: Sequence[Any]) -> str:
+    """The one test that picks a call's path.
+
+    A plain call has ordinary tensors on a device that the kernels support, and no tracer, transform
+    or mode that must see each operation. A default device is the only mode that need not.
+    """
+    if (
+        is_dynamo_compiling()
+        or _dispatch_modes()
+        or _jit_tracer()
+        or _has_transforms()
+        or forward_ad._current_level >= 0
+        or (_function_modes() and not _has_only_a_default_device())
+    ):
+        return OTHER
+    needs_gradient = False
+    for value in values:
+        if value is None:
+            continue
+        kind = type(value)
+        if kind is Tensor or kind is Parameter:
+            if not (value.is_cpu or has_kernels(value.device, value.dtype)):
+                return OTHER
+            needs_gradient = needs_gradient or value.requires_grad
+        elif kind is not int and isinstance(value, Tensor):
+            return OTHER
+    return GRADIENT if needs_gradient and is_grad_enabled() else KERNEL
+
+
 def is_plain(*values: object) -> bool:
-    """The one test for the kernels: ordinary tensors, and nothing that must see each operation."""
-    return not is_dynamo_compiling() and is_unwatched() and are_ordinary(values)
-
-
-def is_unwatched() -> bool:
-    """Whether no tracer, transform or mode is active, but for a default device."""
-    if _core._len_torch_dispatch_stack() or _core._get_tracing_state() or is_transformed():
-        return False
-    count = _core._len_torch_function_stack()
-    modes = map(_core._get_function_stack_at, range(count)) if count else ()
-    return not count or all(type(mode) is DeviceContext for mode in modes)
+    return survey(values) is not OTHER
 
 
 def is_transformed() -> bool:
-    return bool(_core._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+    return bool(_has_transforms() or forward_ad._current_level >= 0)
 
 
-def are_ordinary(values: Sequence[Any]) -> bool:
-    for value in values:
-        if type(value) is Tensor or type(value) is Parameter:
-            if not (value.is_cpu or (value.is_cuda and has_kernels(value.device, value.dtype))):
-                return False
-        elif value is not None and isinstance(value, Tensor):
-            return False
-    return True
+def _has_only_a_default_device() -> bool:
+    modes = map(_core._get_function_stack_at, range(_function_modes()))
+    return all(type(mode) is DeviceContext for mode in modes)
 
 
 @constant
@@ -98,7 +120,7 @@ def to_numpy(name: str, tensor: Tensor) -> Array:
     """For a call whose result is not a tensor, and so would hide this one from PyTorch."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise Error(f"{name} requires a gradient, which this call would cut: detach it")
-    if _core._get_tracing_state() or _unpack_dual(tensor).tangent is not None:
+    if _jit_tracer() or _unpack_dual(tensor).tangent is not None:
         raise Error(f"{name} is traced or has a tangent, which this call would cut: pass an array")
     try:
         tensor = checked(name, tensor, tensor.device)
@@ -109,10 +131,23 @@ def to_numpy(name: str, tensor: Tensor) -> Array:
         raise Error(f"{name} is a {type(tensor).__name__} that cannot be read: {error}") from None
 
 
+class _Seed(threading.local):
+    """Drawing into a tensor that exists, and reading it, takes a third of randint's time."""
+
+    def __init__(self) -> None:
+        self.word = array("Q", [0])
+        with torch.inference_mode(False):
+            self.tensor = torch.frombuffer(self.word, dtype=torch.int64)
+
+
+_seed = _Seed()
+
+
 def key_from(generator: torch.Generator | None) -> Key:
     """None is the CPU's global generator."""
     if generator is None or generator.device.type == "cpu":
-        return Key(int(torch.randint(2**62, (), generator=generator, device="cpu")))
+        _seed.tensor.random_(generator=generator)
+        return Key(_seed.word[0] % 2**62)
     if generator.device.type != "cuda":
         return Key(int(torch.randint(2**62, (), generator=generator, device=generator.device)))
     # Drawing a number would wait for the GPU, but the host knows the generator's place.
@@ -164,7 +199,7 @@ class TensorMemory(Memory):
     def adopt(self, name: str, value: Any) -> Array:
         if isinstance(value, Tensor):
             return _with_buffer(name, checked(name, value, self.device))
-        return from_numpy(name, value).to(self.device)
+        return as_tensor(name, value, self.device)
 
     def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
         description: list[Hashable] = []
@@ -201,12 +236,15 @@ class TensorMemory(Memory):
         is_dense = array.is_contiguous(memory_format=memory_format(form)) and not array.is_neg()
         return bool(is_dense and array.shape == form.shape and array.dtype is TYPES[form.code])
 
-    def maker(self, form: Form) -> Callable[[], Array]:
-        shape, dtype, device = form.shape, TYPES[form.code], self.device
+    def maker(self, form: Form, like: Form | None = None) -> Callable[[Array], Array]:
+        if form == like:
+            return torch.empty_like
+        shape, dtype, device, order = form.shape, TYPES[form.code], self.device, memory_format(form)
         if form.channels_inmost:
-            order = memory_format(form)
-            return lambda: torch.empty(size=shape, dtype=dtype, device=device, memory_format=order)
-        return lambda: torch.empty(size=shape, dtype=dtype, device=device)
+            return lambda _: torch.empty(
+                size=shape, dtype=dtype, device=device, memory_format=order
+            )
+        return lambda _: torch.empty(size=shape, dtype=dtype, device=device)
 
     def place(self, batch: lipv_batch) -> None:
         if self.on_gpu:
@@ -246,6 +284,20 @@ class TensorMemory(Memory):
 memory_on = cache(TensorMemory)
 
 
-def from_numpy(name: str, value: Any) -> Tensor:
-    array = NUMPY.adopt(name, value)
-    return torch.from_numpy(array.astype("f8" if array.itemsize > 8 else array.dtype, order="C"))
+def as_tensor(name: str, value: Any, device: torch.device) -> Any:
+    if value is None or isinstance(value, Tensor):
+        return value if value is None else checked(name, value, device)
+    found = NUMPY.adopt(name, value)
+    # Apple's GPUs have no doubles.
+    widest = "f4" if device.type == "mps" else "f8"
+    is_wide = found.dtype.kind == "f" and found.itemsize >= 8
+    return torch.tensor(found.astype(widest if is_wide else found.dtype, order="C"), device=device)
+
+
+def alike(tensors: Sequence[Any]) -> Sequence[Any]:
+    """A DTensor meets only other DTensors, so beside one all the rest are replicated."""
+    for leader in tensors:
+        if leader is not None and type(leader) not in ORDINARY and hasattr(leader, "device_mesh"):
+            lift, mesh = leader.from_local, leader.device_mesh
+            return [lift(each, mesh) if type(each) in ORDINARY else each for each in tensors]
+    return tensors
