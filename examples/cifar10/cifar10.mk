@@ -1,4 +1,4 @@
-# make cifar10 runs the example in this folder, and writes build/cifar10.png (ARGS="steps small|large").
+# make cifar10 runs the example in this folder, and writes build/cifar10.png (ARGS="steps multistep|small|large").
 
 # A prefix that has ONNX Runtime and libpng. Unless you name your own, it comes from conda-forge.
 ONNX_PREFIX ?= $(abspath build/onnxruntime)

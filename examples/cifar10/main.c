@@ -15,24 +15,26 @@ static int64_t t[TRAINING_STEPS];
 static int steps;
 static lipv_batch batch;
 static lipv_generator generator = {.seed = 1};
-static int32_t variance = LIPV_VARIANCE_FIXED_SMALL;
+static int32_t sampler = LIPV_SAMPLER_MULTISTEP, variance = LIPV_VARIANCE_FIXED_SMALL;
 
 static void check(lipv_status status) {
     if (status != LIPV_OK) fprintf(stderr, "%s\n", lipv_last_error()), exit(1);
 }
 
-// The betas are those of the model's scheduler_config.json, and the spacing is diffusers' default.
+// The betas are those of the model's scheduler_config.json. The paper's sampler gets diffusers' spacing.
 static lipv_schedule *make_schedule(size_t length) {
+    int32_t spacing = sampler == LIPV_SAMPLER_DDPM ? LIPV_SPACING_LEADING : LIPV_SPACING_OPENAI;
     lipv_schedule *training, *respaced;
     check(lipv_schedule_linear(TRAINING_STEPS, 0.0001, 0.02, &training));
-    check(lipv_schedule_respace_n(training, length, LIPV_SPACING_LEADING, 0, &respaced));
+    check(lipv_schedule_respace_n(training, length, spacing, 0, &respaced));
     lipv_schedule_free(training);
     return respaced;
 }
 
-// Takes x from t[i] to t[i + 1], or from the lowest timestep to a clean image.
-static void denoise(images x, int i) {
-    static images output;
+// Takes x from t[i] to t[i + 1], or from the lowest timestep to a clean image. `follows` says that the
+// last call took this same x down to t[i].
+static void denoise(images x, int i, int32_t kind, int follows) {
+    static images output, x0;
     predict_noise(x, t[i], output);
 
     lipv_step_args step;
@@ -40,6 +42,9 @@ static void denoise(images x, int i) {
     step.model_output = output;
     step.model_output_size = SAMPLES * SIZE;
     step.variance = variance;
+    step.sampler = kind;
+    step.x0 = x0;
+    step.previous_x0 = follows ? x0 : NULL;
     step.clip = 1;
     step.x = step.x_prev = x;
     step.generator = &generator;
@@ -53,14 +58,14 @@ static void noise_to(int i, const images clean, images noisy) {
 
 static void sample(images x) {
     check(lipv_normal(&batch, &generator, x));
-    for (int i = 0; i < steps; i++) denoise(x, i);
+    for (int i = 0; i < steps; i++) denoise(x, i, sampler, i > 0);
 }
 
 // Starting at a higher timestep would keep less of the original.
 static void img2img(const images original, images x) {
     int first = steps * 4 / 5;
     noise_to(first, original, x);
-    for (int i = first; i < steps; i++) denoise(x, i);
+    for (int i = first; i < steps; i++) denoise(x, i, sampler, i > first);
 }
 
 static void copy_left_halves(const images from, images to) {
@@ -68,7 +73,7 @@ static void copy_left_halves(const images from, images to) {
         memcpy(to + row * SIDE, from + row * SIDE, SIDE / 2 * sizeof *to);
 }
 
-// Undoes denoise(x, i) with one step of the forward process.
+// Undoes the step at t[i] with one step of the forward process.
 static void renoise(images x, int i) {
     static images noise;
     lipv_coefficients at = {.struct_size = sizeof at};
@@ -79,13 +84,14 @@ static void renoise(images x, int i) {
 
 // RePaint (Lugmayr and others, 2022). Before each step, the known half is replaced by the original
 // at that step's noise level. Jumping back up gives the other half time to come to match it.
+// That takes fresh noise at each step, so it is always the paper's sampler.
 static void inpaint(const images original, images x) {
     static images known;
     check(lipv_normal(&batch, &generator, x));
     for (int i = 0, visits = 0; i < steps;) {
         noise_to(i, original, known);
         copy_left_halves(known, x);
-        denoise(x, i++);
+        denoise(x, i++, LIPV_SAMPLER_DDPM, 0);
 
         int ends_a_stretch = i > JUMP && (steps - i) % JUMP == 0;
         if (ends_a_stretch && ++visits % VISITS != 0)
@@ -95,17 +101,20 @@ static void inpaint(const images original, images x) {
 }
 
 static int usage(void) {
-    fputs("usage: cifar10 NETWORK.onnx PICTURE.png [STEPS [small|large [FILE_FOR_THE_FLOATS]]]\n", stderr);
+    fputs("usage: cifar10 NETWORK.onnx PICTURE.png [STEPS [multistep|small|large [FILE_FOR_THE_FLOATS]]]\n", stderr);
     return 2;
 }
 
 int main(int argc, char **argv) {
     char extra;
-    steps = 50;
+    steps = 20;
     if (argc < 3 || argc > 6 || (argc > 3 && (sscanf(argv[3], "%d %c", &steps, &extra) != 1 || steps < 0)))
         return usage();
-    if (argc > 4 && strcmp(argv[4], "large") == 0) variance = LIPV_VARIANCE_FIXED_LARGE;
-    else if (argc > 4 && strcmp(argv[4], "small") != 0) return usage();
+    if (argc > 4 && strcmp(argv[4], "multistep") != 0) {
+        sampler = LIPV_SAMPLER_DDPM;
+        if (strcmp(argv[4], "large") == 0) variance = LIPV_VARIANCE_FIXED_LARGE;
+        else if (strcmp(argv[4], "small") != 0) return usage();
+    }
 
     schedule = make_schedule(steps);
     check(lipv_schedule_timesteps(schedule, t, TRAINING_STEPS));

@@ -76,13 +76,28 @@ class Reference:
         return torch.where(is_known, original, x)
 
 
-@pytest.mark.parametrize(("steps", "variance"), [(20, "small"), (6, "large")])
+def drawn_by_the_example(steps, kind, folder):
+    need("micromamba")
+    run("make", "cifar10", f"ARGS={steps} {kind} {folder / 'floats'}", cwd=ROOT)
+    return torch.from_numpy(numpy.fromfile(folder / "floats", numpy.float32)).view(3, *SHAPE)
+
+
+@torch.no_grad()
+def test_the_example_s_multistep_rows_are_those_of_sample(tmp_path):
+    found, reference = drawn_by_the_example(6, "multistep", tmp_path), Reference(6)
+    schedule, unet = lipv.Schedule.linear(1000).respace(6), reference.pipeline.unet
+    options = {"sampler": "multistep", "variance": "fixed_small", "clip": 1}
+    options["generator"] = reference.generator
+    sampled = schedule.sample(lambda x, t: unet(x, t).sample, reference.normal(), **options)
+    noisy = schedule.add_noise(sampled, reference.normal(), 200)
+    varied = schedule.sample(lambda x, t: unet(x, t).sample, noisy, start=200, **options)
+    assert (found[:2] - torch.stack([sampled, varied])).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(("steps", "variance"), [(6, "small"), (2, "large")])
 @torch.no_grad()
 def test_the_example_agrees_with_diffusers(steps, variance, tmp_path):
-    need("micromamba")
-    run("make", "cifar10", f"ARGS={steps} {variance} {tmp_path / 'floats'}", cwd=ROOT)
-    found = torch.from_numpy(numpy.fromfile(tmp_path / "floats", numpy.float32)).view(3, *SHAPE)
-
+    found = drawn_by_the_example(steps, variance, tmp_path)
     reference = Reference(steps, variance_type=f"fixed_{variance}")
     sampled = reference.sample()
     expected = torch.stack([sampled, reference.img2img(sampled), reference.inpaint(sampled)])
