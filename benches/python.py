@@ -22,6 +22,7 @@ import peers
 import torch
 from peers import SCHEDULE, STEP_T, Case
 from python_cuda import cuda
+from python_formulas import compiled, gradients, multistep
 from timing import Job, Row, after, back_to_back, heading
 
 SMALL, MIDDLE, LARGE = (1, 4, 32, 32), (4, 3, 128, 128), (16, 3, 256, 256)
@@ -186,7 +187,18 @@ def diffusers() -> None:
             Row(f"Schedule.step{suffix}", shape, times, "direct").faster_than("diffusers")
 
 
-CPU_SECTIONS = given, generated, continuous, pixels, channels_last, odd, small, variance, diffusers
+CPU_SECTIONS = [
+    given,
+    generated,
+    continuous,
+    pixels,
+    channels_last,
+    odd,
+    small,
+    variance,
+    diffusers,
+]
+CPU_SECTIONS += gradients, compiled, multistep
 SECTIONS = {section.__name__.replace("_", "-"): section for section in (*CPU_SECTIONS, cuda)}
 
 

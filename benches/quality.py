@@ -1,0 +1,147 @@
+"""Measures the quality of each sampler against its number of network calls.
+
+Usage: quality.py digits | cifar | loop [MODULE]
+
+digits  trains a small network with v, and draws docs/quality.png. It takes a few minutes.
+cifar   runs google/ddpm-cifar10-32 beside diffusers. It takes five minutes on two cores.
+loop    times whole loops. MODULE names your copy of OpenAI's code, as it does for openai.py.
+"""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import digits
+import lipv
+import matplotlib.pyplot as plt
+import numpy
+import torch
+from timing import back_to_back
+from torch import Tensor
+
+STEPS = 5, 10, 20, 50, 100
+CHARTED = "the paper's sampler", "DDIM", "multistep"
+
+
+def fitted_to(network: digits.Network, images: Tensor) -> lipv.Schedule:
+    schedule, timesteps, errors = (
+        digits.SCHEDULE,
+        numpy.unique(numpy.linspace(0, 10, 40) ** 3 // 1.001),
+        [],
+    )
+    for t in timesteps.astype(int).tolist():
+        x = schedule.add_noise(images, lipv.normal(images.shape, t, device="cpu"), t)
+        x0 = schedule.posterior(network(x, torch.full((len(x),), t)), x, t, clip=1).x0
+        errors.append((x0 - images).square().mean().item())
+    return schedule.fit(timesteps, errors)
+
+
+def on_digits() -> None:
+    images, labels = digits.data()
+    network, features = digits.trained(images), digits.classifier_features(images, labels)
+    schedule = fitted_to(network, images[::5])
+    samplers: dict[str, dict[str, Any]] = {
+        "the paper's sampler": {},
+        "  with the fixed small variance": {"variance": "fixed_small"},
+        "  with the fitted variance": {"variance": "fitted"},
+        "  with the fitted spacing": {"spacing": "fitted"},
+        "  with both": {"variance": "fitted", "spacing": "fitted"},
+        "DDIM": {"sampler": "ddim"},
+        "multistep": {"sampler": "multistep"},
+        "  at eta 1": {"sampler": "multistep", "eta": 1},
+        "  with the fitted spacing ": {"sampler": "multistep", "spacing": "fitted"},
+    }
+
+    def distances(steps: int, spacing: str = "openai", **options: Any) -> tuple[float, float]:
+        width, generator = digits.SIZE * (1 if "variance" in options else 2), lipv.Generator(0)
+        x = lipv.normal((3000, digits.SIZE), generator, device="cpu")
+        x = schedule.respace(steps, spacing).sample(
+            lambda x, t: network(x, t)[:, :width], x, generator=generator, clip=1, **options
+        )
+        return digits.frechet_distance(features(x), features(images)), digits.frechet_distance(
+            x, images
+        )
+
+    print("Fréchet distance from the data, on a classifier's features and on pixels")
+    print(f"{'steps':34}", *(f"{steps:>13}" for steps in STEPS))
+    table = {}
+    for name, options in samplers.items():
+        table[name] = [distances(steps, **options) for steps in STEPS]
+        print(f"{name:34}", *(f"{a:7.1f},{b:5.2f}" for a, b in table[name]), flush=True)
+    print("goal: multistep at 10 steps beats the paper's sampler at 100")
+
+    figure, axes = plt.subplots(figsize=(6.5, 3.4))
+    for name in CHARTED:
+        axes.plot(STEPS, [row[0] for row in table[name]], marker="o", label=name)
+    axes.set(xscale="log", xlabel="network calls", ylabel="Fréchet distance (lower is better)")
+    axes.set(ylim=(0, None), title="Samples of a small network with v, trained on MNIST")
+    axes.set_xticks(STEPS, map(str, STEPS))
+    axes.minorticks_off()
+    axes.legend()
+    figure.tight_layout()
+    figure.savefig(Path(__file__).parents[1] / "docs/quality.png", dpi=90)
+
+
+def on_cifar() -> None:
+    import diffusers
+
+    unet = diffusers.UNet2DModel.from_pretrained("google/ddpm-cifar10-32")
+    schedule, noise = lipv.Schedule.linear(1000), lipv.normal((8, 3, 32, 32), 0, device="cpu")
+
+    def ours(sampler: str, steps: int, chain: Any = schedule.respace) -> Tensor:
+        options = {"sampler": sampler, "variance": "fixed_small"}
+        return chain(steps).sample(lambda x, t: unet(x, t).sample, noise, **options)
+
+    def lifted(steps: int) -> lipv.Schedule:
+        """The best of the spacings that were tried, on other noise than this."""
+        return schedule.keep((999 * ((numpy.arange(steps) + 0.2) / (steps - 0.8)) ** 1.1).round())
+
+    def theirs(steps: int) -> Tensor:
+        scheduler, x = diffusers.DPMSolverMultistepScheduler(), noise
+        scheduler.set_timesteps(steps)
+        for t in scheduler.timesteps:
+            x = scheduler.step(unet(x, t).sample, t, x).prev_sample
+        return x
+
+    converged = ours("multistep", 150)
+    print("Root mean square distance from the samples of 150 multistep steps")
+    for name, sample, counts in [
+        ("DDIM", lambda steps: ours("ddim", steps), (10, 20, 80)),
+        ("multistep", lambda steps: ours("multistep", steps), (10, 20)),
+        ("  lifted", lambda steps: ours("multistep", steps, lifted), (10, 20)),
+        ("diffusers", theirs, (10, 20)),
+    ]:
+        errors = {steps: (sample(steps) - converged).square().mean().sqrt() for steps in counts}
+        print(
+            f"{name:10}",
+            *(f"{steps:4}: {error:.4f}" for steps, error in errors.items()),
+            flush=True,
+        )
+    print("goals: multistep at 20 beats DDIM at 80, and has 2/3 of diffusers' error at 10 and 20")
+
+
+def loop(module: str = "lipv.openai") -> None:
+    """`digits` shows that the shorter chain's samples are at least as good."""
+    library, network = importlib.import_module(module), digits.trained(digits.data()[0])
+    factory = getattr(library, "create_diffusion", None) or library.create_gaussian_diffusion
+    original = factory(timestep_respacing="100", learn_sigma=True)
+    short = digits.SCHEDULE.respace(10)
+    jobs = {
+        "original": lambda x: original.p_sample_loop(network, x.shape, x, device="cpu"),
+        "lipv": lambda x: short.sample(network, x, sampler="multistep", clip=1),
+    }
+    for batch in 1, 16, 256:
+        theirs, ours = back_to_back(torch.randn(batch, digits.SIZE), jobs).values()
+        print(
+            f"{batch:3} samples: {module} at 100 steps {theirs / 1000:6.1f} ms, multistep at 10 "
+            f"{ours / 1000:5.1f} ms: {theirs / ours:4.1f}x (goal: 10x)"
+        )
+
+
+if __name__ == "__main__":
+    sections: dict[str, Any] = {"digits": on_digits, "cifar": on_cifar, "loop": loop}
+    if len(sys.argv) < 2 or sys.argv[1] not in sections:
+        sys.exit(__doc__)
+    with torch.no_grad():
+        sections[sys.argv[1]](*sys.argv[2:])
