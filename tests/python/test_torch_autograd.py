@@ -109,8 +109,9 @@ def test_a_checkpoint_recomputes_the_same_noise_or_is_refused(device, use_reentr
 
 
 @pytest.mark.parametrize("noise", [None, float("nan")])
-def test_a_step_that_adds_no_noise_gives_v_no_gradient(device, noise):
-    output = torch.tensor([[0.0, 3000.0]], device=device, requires_grad=True)
+@pytest.mark.parametrize("v", [3000.0, float("nan")])
+def test_a_step_that_adds_no_noise_gives_v_no_gradient(device, noise, v):
+    output = torch.tensor([[0.0, v]], device=device, requires_grad=True)
     x = torch.zeros(1, 1, device=device)
     SCHEDULE.step(output, x, 0, noise=None if noise is None else x + noise).sum().backward()
     assert output.grad[0, 0].isfinite() and output.grad[0, 1] == 0

@@ -283,6 +283,17 @@ def test_forward_mode_compiles(device):
     assert_close(compiled(slopes)(x), slopes(x))
 
 
+def test_a_refusal_is_still_lipv_s_own_error(device):
+    output, x, _ = inputs(device)
+    for call in (
+        lambda x: SCHEDULE.step(output, x, 10, prediction="eps"),
+        lambda x: SCHEDULE.step(output, x[1:], 10),
+    ):
+        with warnings.catch_warnings(), pytest.raises(lipv.Error, match="prediction|shape"):
+            warnings.simplefilter("ignore")
+            compiled(call, fullgraph=False)(x)
+
+
 def test_copies_of_arrays_outlive_the_call():
     def calls(output):
         output = output * 2

@@ -6,13 +6,15 @@ compiler traces the formulas, as an export does.
 """
 
 from collections.abc import Sequence
+from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .. import _call
+from .._abi import Error
 from .._call import Call
 from .._chain import Chain
 from .._generator import NO_NOISE
@@ -30,9 +32,19 @@ __all__ = ["for_each_sample", "key_from", "to_numpy"]
 _CALLS = {call.name: call for call in vars(_call).values() if isinstance(call, Call)}
 
 
+class _Refusal(Error, NotImplementedError):
+    """Dynamo would wrap any other error in its own. At this one it leaves the call to Python."""
+
+
 def _opaque(function: Function) -> Function:
-    torch.compiler.allow_in_graph(function)  # type: ignore[no-untyped-call]
-    return function
+    @wraps(function)
+    def wrapper(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Error as error:
+            raise _Refusal(*error.args) from None
+
+    return cast(Function, torch.compiler.allow_in_graph(wrapper))  # type: ignore[no-untyped-call]
 
 
 def _as_input(table: Any) -> Tensor | None:

@@ -40,6 +40,11 @@ def _by_timestep(step: Step, above: Callable[[], Tensor], lowest: Callable[[], T
     return lowest() if step.is_lowest else above()
 
 
+def _above_lowest(step: Step, values: Tensor) -> Tensor:
+    """0 where no noise is added, so that a NaN there reaches no result and no gradient."""
+    return _by_timestep(step, lambda: values, lambda: values.new_zeros(()))
+
+
 def log_variance(step: Step, v: Any) -> Any:
     return _mul_add(v, step.half_gap, step.log_middle)
 
@@ -91,16 +96,16 @@ def reverse_step(
             mean = _mul_add(classifier_grad, _exp(log_variance(step, v)), mean)
         if "log_variance" in wanted:
             results["log_variance"] = torch.zeros_like(x) + log_variance(step, v)
-        # Where no noise is added, v must not overflow.
-        slope = step.half_gap * ((1 - step.is_lowest) / 2)
-        deviation = None if noise is None else _exp(_mul_add(v, slope, step.log_middle / 2))
+        if noise is not None:
+            v = _above_lowest(step, v) if options.variance == "learned_range" else v
+            deviation = _exp(_mul_add(v, step.half_gap / 2, step.log_middle / 2))
     else:
         previous_x0 = previous_x0 if options.sampler == "multistep" else None
         x0, mean, deviation = _ddim(step, options.eta, x, x0, classifier_grad, previous_x0)
 
     x_prev = mean
     if noise is not None:
-        added = _by_timestep(step, lambda: noise, lambda: noise.new_zeros(()))
+        added = _above_lowest(step, noise)
         if isinstance(options.temperature, Tensor) or options.temperature != 1:
             added = added * options.temperature
         x_prev = _mul_add(added, deviation, mean)
