@@ -49,6 +49,7 @@ def on_digits() -> None:
         "  with both": {"variance": "fitted", "spacing": "fitted"},
         "DDIM": {"sampler": "ddim"},
         "multistep": {"sampler": "multistep"},
+        "  with its spacing": {"sampler": "multistep", "spacing": "multistep"},
         "  at eta 1": {"sampler": "multistep", "eta": 1},
         "  with the fitted spacing ": {"sampler": "multistep", "spacing": "fitted"},
     }
@@ -89,13 +90,11 @@ def on_cifar() -> None:
     unet = diffusers.UNet2DModel.from_pretrained("google/ddpm-cifar10-32")
     schedule, noise = lipv.Schedule.linear(1000), lipv.normal((8, 3, 32, 32), 0, device="cpu")
 
-    def ours(sampler: str, steps: int, chain: Any = schedule.respace) -> Tensor:
+    def ours(sampler: str, steps: int, spacing: str = "openai") -> Tensor:
         options = {"sampler": sampler, "variance": "fixed_small"}
-        return chain(steps).sample(lambda x, t: unet(x, t).sample, noise, **options)
-
-    def lifted(steps: int) -> lipv.Schedule:
-        """The best of the spacings that were tried, on other noise than this."""
-        return schedule.keep((999 * ((numpy.arange(steps) + 0.2) / (steps - 0.8)) ** 1.1).round())
+        return schedule.respace(steps, spacing).sample(
+            lambda x, t: unet(x, t).sample, noise, **options
+        )
 
     def theirs(steps: int) -> Tensor:
         scheduler, x = diffusers.DPMSolverMultistepScheduler(), noise
@@ -109,12 +108,12 @@ def on_cifar() -> None:
     for name, sample, counts in [
         ("DDIM", lambda steps: ours("ddim", steps), (10, 20, 80)),
         ("multistep", lambda steps: ours("multistep", steps), (10, 20)),
-        ("  lifted", lambda steps: ours("multistep", steps, lifted), (10, 20)),
+        ("  with its spacing", lambda steps: ours("multistep", steps, "multistep"), (10, 20)),
         ("diffusers", theirs, (10, 20)),
     ]:
         errors = {steps: (sample(steps) - converged).square().mean().sqrt() for steps in counts}
         print(
-            f"{name:10}",
+            f"{name:18}",
             *(f"{steps:4}: {error:.4f}" for steps, error in errors.items()),
             flush=True,
         )

@@ -39,6 +39,7 @@ module lipv
   integer(c_int32_t), parameter :: LIPV_SPACING_TRAILING = 3
   integer(c_int32_t), parameter :: LIPV_SPACING_LINSPACE = 4
   integer(c_int32_t), parameter :: LIPV_SPACING_FITTED = 5
+  integer(c_int32_t), parameter :: LIPV_SPACING_MULTISTEP = 6
 
   integer(c_int32_t), parameter :: LIPV_F32 = 1
   integer(c_int32_t), parameter :: LIPV_F64 = 2

@@ -23,7 +23,7 @@ static void check(lipv_status status) {
 
 // The betas are those of the model's scheduler_config.json. The paper's sampler gets diffusers' spacing.
 static lipv_schedule *make_schedule(size_t length) {
-    int32_t spacing = sampler == LIPV_SAMPLER_DDPM ? LIPV_SPACING_LEADING : LIPV_SPACING_OPENAI;
+    int32_t spacing = sampler == LIPV_SAMPLER_DDPM ? LIPV_SPACING_LEADING : LIPV_SPACING_MULTISTEP;
     lipv_schedule *training, *respaced;
     check(lipv_schedule_linear(TRAINING_STEPS, 0.0001, 0.02, &training));
     check(lipv_schedule_respace_n(training, length, spacing, 0, &respaced));

@@ -16,7 +16,15 @@ DEVICE_CUDA = 1
 CHANNELS_LAST, CHANNELS_LAST_IN_MEMORY = 1, 2
 LARGEST_PIXEL = 2.0
 TABLE_COLUMNS = 23
-SPACING = {"openai": 0, "ddim": 1, "leading": 2, "trailing": 3, "linspace": 4, "fitted": 5}
+SPACING = {
+    "openai": 0,
+    "ddim": 1,
+    "leading": 2,
+    "trailing": 3,
+    "linspace": 4,
+    "fitted": 5,
+    "multistep": 6,
+}
 PREDICTION = {"epsilon": 0, "sample": 1, "v_prediction": 2}
 VARIANCE = {"learned_range": 0, "fixed_small": 1, "fixed_large": 2, "fitted": 3}
 SAMPLER = {"ddpm": 0, "ddim": 1, "multistep": 2}

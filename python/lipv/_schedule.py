@@ -107,7 +107,7 @@ class Schedule:
 
         `steps` is a count, or OpenAI's notation: "ddim25", or a count for each section as in
         "10,15,20" or [10, 15, 20]. A single count may take a `spacing` of "ddim", "leading" (with
-        an `offset`), "trailing", "linspace" or, after `fit`, "fitted".
+        an `offset`), "trailing", "linspace", "multistep" or, after `fit`, "fitted".
         """
         constant = _abi.SPACING[choice("spacing", spacing, _abi.SPACING)]
         text, offset = (

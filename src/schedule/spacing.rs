@@ -12,6 +12,7 @@ pub enum Spacing {
     Leading,
     Trailing,
     Linspace,
+    Multistep,
 }
 
 pub fn check_count(total: usize, count: usize, takes_offset: bool, offset: i64) -> Result {
@@ -59,6 +60,17 @@ pub fn by_count(total: usize, count: usize, spacing: Spacing, offset: i64) -> Re
         Spacing::Linspace => {
             let stride = (length - 1.0) / (steps - 1.0).max(1.0);
             collect((0..count).map(|i| nearest(i as f64 * stride)))
+        }
+        // A call at timestep 0 changes almost nothing, so the lowest is a little above it. The two
+        // numbers did best of those tried on google/ddpm-cifar10-32: see docs/samplers.md.
+        Spacing::Multistep => {
+            let mut least = 0;
+            collect((0..count).map(|i| {
+                let share = ((i as f64 + 0.2) / (steps - 1.0 + 0.2)).powf(1.1);
+                let t = nearest((length - 1.0) * share).max(least);
+                least = t + 1;
+                t
+            }))
         }
     }
 }

@@ -211,7 +211,7 @@ fn bad_spacings_are_refused() {
     refused(full.try_respace("ddim999"), LIPV_ERROR_SPACING, "no integer stride");
     refused(full.respace_n(1001, 0, 0), LIPV_ERROR_SPACING, "from 1 to 1000");
     refused(full.respace_n(0, 0, 0), LIPV_ERROR_SPACING, "from 1 to 1000");
-    refused(full.respace_n(10, 6, 0), LIPV_ERROR_ENUM, "spacing is 6");
+    refused(full.respace_n(10, 7, 0), LIPV_ERROR_ENUM, "spacing is 7");
     refused(full.respace_n(10, LIPV_SPACING_TRAILING, 1), LIPV_ERROR_CONFLICT, "offset");
     refused(full.respace_n(1000, LIPV_SPACING_LEADING, 1), LIPV_ERROR_SPACING, "offset is 1");
     refused(full.keep(&[5, 1000]), LIPV_ERROR_TIMESTEP, "timesteps[1] is 1000");

@@ -85,12 +85,13 @@ def drawn_by_the_example(steps, kind, folder):
 @torch.no_grad()
 def test_the_example_s_multistep_rows_are_those_of_sample(tmp_path):
     found, reference = drawn_by_the_example(6, "multistep", tmp_path), Reference(6)
-    schedule, unet = lipv.Schedule.linear(1000).respace(6), reference.pipeline.unet
+    schedule, unet = lipv.Schedule.linear(1000).respace(6, "multistep"), reference.pipeline.unet
     options = {"sampler": "multistep", "variance": "fixed_small", "clip": 1}
     options["generator"] = reference.generator
     sampled = schedule.sample(lambda x, t: unet(x, t).sample, reference.normal(), **options)
-    noisy = schedule.add_noise(sampled, reference.normal(), 200)
-    varied = schedule.sample(lambda x, t: unet(x, t).sample, noisy, start=200, **options)
+    start = schedule.timesteps[4]
+    noisy = schedule.add_noise(sampled, reference.normal(), start)
+    varied = schedule.sample(lambda x, t: unet(x, t).sample, noisy, start=start, **options)
     assert (found[:2] - torch.stack([sampled, varied])).abs().max() < 1e-3
 
 
