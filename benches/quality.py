@@ -1,23 +1,26 @@
 """Measures the quality of each sampler against its number of network calls.
 
-Usage: quality.py digits | cifar | loop [MODULE]
+Usage: quality.py digits | cifar | share | loop [MODULE]
 
 digits  trains a small network with v, and draws docs/quality.png. It takes a few minutes.
 cifar   runs google/ddpm-cifar10-32 beside diffusers. It takes five minutes on two cores.
+share   gives the share of that model's pipeline that a faster step could save.
 loop    times whole loops. MODULE names your copy of OpenAI's code, as it does for openai.py.
 """
 
 import importlib
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import digits
 import lipv
+import lipv.openai
 import matplotlib.pyplot as plt
 import numpy
 import torch
-from timing import back_to_back
+from timing import after, back_to_back
 from torch import Tensor
 
 STEPS = 5, 10, 20, 50, 100
@@ -120,26 +123,61 @@ def on_cifar() -> None:
     print("goals: multistep at 20 beats DDIM at 80, and has 2/3 of diffusers' error at 10 and 20")
 
 
+def share() -> None:
+    import diffusers
+
+    pipeline = diffusers.DDPMPipeline.from_pretrained("google/ddpm-cifar10-32")
+    for batch in 1, 4:
+        x = torch.randn(batch, 3, 32, 32)
+        network = partial(pipeline.unet, x, 500)
+        jobs = {
+            "network": lambda _, network=network: network(),
+            "step": lambda output, x=x: pipeline.scheduler.step(output.sample, 500, x),
+        }
+        times = after(network, jobs)
+        part = times["step"] / sum(times.values())
+        print(f"a batch of {batch}: diffusers' step takes {part:.2%} of the time")
+
+
+def on_cosine_schedule(library: Any, steps: str) -> Any:
+    """DiT's factory and guided-diffusion's have different names for the schedule."""
+    if hasattr(library, "create_diffusion"):
+        return library.create_diffusion(steps, noise_schedule="squaredcos_cap_v2")
+    return library.create_gaussian_diffusion(
+        timestep_respacing=steps, noise_schedule="cosine", learn_sigma=True
+    )
+
+
 def loop(module: str = "lipv.openai") -> None:
-    """`digits` shows that the shorter chain's samples are at least as good."""
-    library, network = importlib.import_module(module), digits.trained(digits.data()[0])
-    factory = getattr(library, "create_diffusion", None) or library.create_gaussian_diffusion
-    original = factory(timestep_respacing="100", learn_sigma=True)
-    short = digits.SCHEDULE.respace(10)
+    images, labels = digits.data()
+    network, features = digits.trained(images), digits.classifier_features(images, labels)
+    original = on_cosine_schedule(importlib.import_module(module), "100")
+    swapped, short = on_cosine_schedule(lipv.openai, "100"), digits.SCHEDULE.respace(10)
     jobs = {
-        "original": lambda x: original.p_sample_loop(network, x.shape, x, device="cpu"),
-        "lipv": lambda x: short.sample(network, x, sampler="multistep", clip=1),
+        f"{module}, 100 steps": lambda x: original.p_sample_loop(network, x.shape, x, device="cpu"),
+        "the swap, 100 steps": lambda x: swapped.p_sample_loop(network, x.shape, x, device="cpu"),
+        "multistep, 10 steps": lambda x: short.sample(network, x, sampler="multistep", clip=1),
     }
-    for batch in 1, 16, 256:
-        theirs, ours = back_to_back(torch.randn(batch, digits.SIZE), jobs).values()
-        print(
-            f"{batch:3} samples: {module} at 100 steps {theirs / 1000:6.1f} ms, multistep at 10 "
-            f"{ours / 1000:5.1f} ms: {theirs / ours:4.1f}x (goal: 10x)"
-        )
+    batches = 1, 16, 256
+    times = [back_to_back(torch.randn(batch, digits.SIZE), jobs) for batch in batches]
+
+    noise, first = torch.randn(3000, digits.SIZE), next(iter(jobs))
+    print("Milliseconds and speed for each size of batch, then the Fréchet distance on features")
+    print(f"{'':24}", *(f"{batch:>15}" for batch in batches))
+    for name, job in jobs.items():
+        cells = (f"{row[name] / 1000:8.1f},{row[first] / row[name]:5.1f}x" for row in times)
+        distance = digits.frechet_distance(features(job(noise)), features(images))
+        print(f"{name:24}", *cells, f"{distance:8.1f}", flush=True)
+    print("goal: multistep has 10x the speed, and samples that are at least as good")
 
 
 if __name__ == "__main__":
-    sections: dict[str, Any] = {"digits": on_digits, "cifar": on_cifar, "loop": loop}
+    sections: dict[str, Any] = {
+        "digits": on_digits,
+        "cifar": on_cifar,
+        "share": share,
+        "loop": loop,
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in sections:
         sys.exit(__doc__)
     with torch.no_grad():
