@@ -156,7 +156,7 @@ bench-python: python/lipv/$(SHARED) $(VENV)/.bench
 # After `make bench`, whose output the chart shows.
 pictures: build/train $(VENV)/.bench
 	build/train 10000 build/train.txt
-	$(VENV)/bin/python docs/pictures.py
+	$(VENV)/bin/python benches/pictures.py
 
 # What tests/gpu.sh needs, so that the machine with the GPU needs no Rust.
 gpu-binaries: build/$(SHARED) python/lipv/$(SHARED)

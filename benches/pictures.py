@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy
 
-DOCS = Path(__file__).parent
+DOCS = Path(__file__).parents[1] / "docs"
 BUILD = DOCS.parent / "build"
 
 

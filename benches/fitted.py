@@ -1,4 +1,4 @@
-"""Measures the figures of fitted.md, and draws its pictures. Give it 32 CIFAR-10 images."""
+"""Measures the fitted variance for docs/training.md, and draws it. Give it 32 CIFAR-10 images."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy
 import torch
 
-DOCS = Path(__file__).parent
+DOCS = Path(__file__).parents[1] / "docs"
 sys.path.append(str(DOCS.parent / "examples"))
 
 from fit import VARIANCES, Model  # noqa: E402
