@@ -34,7 +34,7 @@ pub fn allow_for_the_order_of_a_masks_sum(case: &Case, results: &mut Tensors, ex
     }
 }
 
-/// The bounds that docs/accuracy.md states.
+/// The bounds that docs/maths.md#accuracy states.
 #[track_caller]
 pub fn assert_near_reference(case: &Case) {
     let (results, expected) = (case.run(&Host), reference(case));

@@ -37,7 +37,31 @@ def test_sample(language, code, output, prefix, tmp_path):
         assert printed == output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", SAMPLE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\(([^)]+)\)", page.read_text())
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+@pytest.mark.parametrize("folder", "benches examples include packaging python src tests".split())
+def test_source_files_name_pages_that_exist(folder):
+    files = [file for file in (ROOT / folder).rglob("*.*") if "__pycache__" not in file.parts]
+    dead = [
+        (file, link)
+        for file in files
+        if file.is_file() and file.suffix not in (".so", ".dylib", ".dll")
+        for link in re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", file.read_text(errors="ignore"))
+        if not leads_somewhere(link, ROOT / "README.md")
+    ]
+    assert dead == []
