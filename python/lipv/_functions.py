@@ -11,7 +11,7 @@ from ._arrays import CODES, NUMPY, TYPES, Array, as_given, buffer_of
 from ._call import NORMAL
 from ._generator import Generator, Key, is_generator
 from ._options import integer
-from ._pytorch import is_compiling, is_tensor, tensor_side
+from ._pytorch import constant, is_compiling, is_tensor, tensor_side
 from ._run import run
 from ._scalars import run_scalars
 
@@ -79,23 +79,24 @@ def normal(
     elif integer("first_sample", first_sample):
         raise Error("first_sample goes with a seed: give it to lipv.Generator(seed, first_sample)")
 
-    if hasattr(dtype, "is_floating_point"):
-        return tensor_side().normal(sizes, seed, dtype, device)
-    dtype = _float_type(dtype)
-    if device is not None:
-        return tensor_side().normal(sizes, seed, dtype.name, device)
+    name = _type_name(dtype)
+    if name.startswith("torch.") or device is not None:
+        return tensor_side().normal(sizes, seed, name.removeprefix("torch."), device)
     try:
-        result = numpy.empty(sizes, dtype)
+        result = numpy.empty(sizes, name)
     except ValueError as error:
         raise Error(f"shape is {sizes}: {error}") from None
     run(NUMPY, NORMAL, None, None, 0, (result,), seed)
     return result
 
 
-def _float_type(dtype: Any) -> Any:
+@constant
+def _type_name(dtype: Any) -> str:
+    if hasattr(dtype, "is_floating_point"):
+        return str(dtype)
     try:
         if (known := numpy.dtype(dtype)) in CODES:
-            return known
+            return f"float{8 * known.itemsize}"
     except TypeError:
         pass
     raise Error(f"dtype is {dtype}, but must be float16, float32, float64 or torch.bfloat16")

@@ -40,7 +40,10 @@ class StepOptions(NamedTuple):
         return checked
 
     def adds_noise(self) -> bool:
-        return self.temperature > 0 and (self.sampler == "ddpm" or self.eta > 0)
+        """Before the options are checked, this is False only if it is sure."""
+        if isinstance(self.temperature, (float, int)) and self.temperature == 0:
+            return False
+        return self.sampler == "ddpm" or not isinstance(self.eta, (float, int)) or self.eta != 0
 
     def struct(self) -> _abi.lipv_step_args:
         args = _abi.lipv_step_args()

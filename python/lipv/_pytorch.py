@@ -65,31 +65,6 @@ def uncompiled(function: Function) -> Function:
     return cast(Function, wrapper)
 
 
-RECORDING = "a traced or exported program, which would repeat it at every run"
-SECOND_PASS = "a backward pass, where checkpointing would not get what the forward pass had"
-
-
-def rerun() -> str | None:
-    """Whether this code is being recorded or run again, so that state held in Python goes wrong."""
-    torch = imported("torch")
-    if torch is None:
-        return None
-    has_modes = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
-    tracers = has_modes and imported("torch.fx.experimental.proxy_tensor")
-    # Before it had is_exporting, PyTorch set is_compiling only for an export.
-    is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
-    if is_exporting() or torch._C._get_tracing_state() or (tracers and tracers.get_proxy_mode()):
-        return RECORDING
-    return SECOND_PASS if torch._C._current_graph_task_id() >= 0 else None
-
-
-def refuse_generator(place: str) -> Error:
-    return Error(
-        f"noise is drawn in {place}. A lipv.Generator or any other cannot serve there, but "
-        "PyTorch's global one can, for tensors. Or draw beforehand with lipv.normal, and pass noise"
-    )
-
-
 def constant(function: Function) -> Function:
     """torch.compiler.assume_constant_result, which would take a second to import the compiler."""
     # PyTorch 2.5 stores the result as a global of this name, in whichever module it is compiling.
@@ -98,4 +73,46 @@ def constant(function: Function) -> Function:
     return function
 
 
-constant(rerun)
+@constant
+def is_recording() -> bool:
+    """Whether an export or a trace is being made, whose program will run without lipv."""
+    if not (torch := imported("torch")):
+        return False
+    has_modes = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
+    tracers = has_modes and imported("torch.fx.experimental.proxy_tensor")
+    # Before it had is_exporting, PyTorch set is_compiling only for an export.
+    is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    return bool(
+        is_exporting() or torch._C._get_tracing_state() or (tracers and tracers.get_proxy_mode())
+    )
+
+
+RECORDING, CUDA_GRAPH, SECOND_PASS = -1, -2, 1
+PLACES = {
+    RECORDING: "a traced or exported program, which would repeat it at every run",
+    CUDA_GRAPH: "a CUDA graph, which would repeat it at every replay",
+    SECOND_PASS: "a backward pass, where checkpointing would not get what the forward pass had",
+}
+
+
+def rerun() -> int:
+    """0, unless this code is being recorded or run again, so that state held in Python goes wrong.
+
+    Each backward pass has a number of its own, from SECOND_PASS up. Compiled code has to ask
+    through an operator, since it may later run anywhere.
+    """
+    if is_recording():
+        return RECORDING
+    if is_compiling() or not (torch := imported("torch")):
+        return 0
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return CUDA_GRAPH
+    return SECOND_PASS + int(torch._C._current_graph_task_id())
+
+
+def refuse_generator(place: int | str) -> Error:
+    return Error(
+        f"noise is drawn in {place if isinstance(place, str) else PLACES[min(place, SECOND_PASS)]}."
+        " A lipv.Generator or any other cannot serve there, but PyTorch's global one can, for "
+        "tensors. Or draw beforehand with lipv.normal, and pass noise"
+    )

@@ -15,7 +15,7 @@ from ._arrays import Array, Memory, Shape
 from ._call import AVERAGES, Call
 from ._chain import Chain
 from ._generator import NO_NOISE, Generator, Key
-from ._options import LossOptions, Options, StepOptions
+from ._options import LossOptions, Options
 from ._pytorch import is_compiling, uncompiled
 from ._shapes import Forms, forms_of
 
@@ -62,7 +62,6 @@ class Plan:
         self.batch, self.options, self.forms = bytes(batch), options, forms
         self.t_count = c_size_t(math.prod(t_shape))
         self.frames = math.prod(forms.per_sample.shape[1:])
-        self.needs_noise = not isinstance(options, StepOptions) or options.adds_noise()
 
         args = _struct(options, forms) if options else None
         self.template = Words("Q", bytes(args) if args else [0] * len(call.pointers))
@@ -175,7 +174,7 @@ def run(
     words, address = plan.template[:], memory.address
     for index, slot in plan.slots:
         words[slot] = address(arrays[index])
-    if generator is not NO_NOISE and (generator is not None or plan.needs_noise):
+    if generator is not NO_NOISE:
         seed, draws, first = key = generator if type(generator) is Key else memory.key(generator)
         # C counts each frame as a sample, but first_sample counts along the first axis.
         state = Words("Q", (seed, draws, first * plan.frames % 2**64))

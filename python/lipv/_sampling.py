@@ -5,10 +5,21 @@ from typing import Any
 
 import numpy
 
-from ._abi import Error
+from ._abi import SAMPLER, Error
 from ._arrays import Array, Shape, whole_numbers
 from ._chain import Chain
-from ._pytorch import is_tensor, rerun, tensor_side, uncompiled
+from ._options import choice, integer
+from ._pytorch import (
+    PLACES,
+    RECORDING,
+    SECOND_PASS,
+    is_compiling,
+    is_recording,
+    is_tensor,
+    rerun,
+    tensor_side,
+    uncompiled,
+)
 from ._shapes import along_samples
 
 
@@ -22,12 +33,11 @@ class History:
         self.x0: Array | None = None
         self.t: Any = None
         self._chain: Chain | None = None
-        self._made_in = rerun()
+        self._made_in = made_in(None)
 
     def _above(self, chain: Chain, x: Array, t: Any) -> tuple[Array | None, Any]:
         """The x0 of the step above, with NaN for samples that have none, and a copy of `t`."""
-        if (place := rerun()) and place != self._made_in:
-            raise Error(f"a History that was made elsewhere is used in {place}")
+        self._made_in = made_in(self._made_in)
         t = tensor_side().own_times(t) if is_tensor(x) else _own_times(t)
         if (
             self.x0 is None
@@ -41,6 +51,21 @@ class History:
         if is_tensor(self.x0):
             return tensor_side().where_above(chain, t, self.t, self.x0), t
         return numpy.where(follows(chain, t, self.t, self.x0.shape), self.x0, numpy.nan), t
+
+
+def made_in(known: Any) -> Any:
+    """The `rerun` that a History was made in, or the present one for None. It refuses any other."""
+    if is_compiling() and not is_recording():
+        return tensor_side().made_in(known)
+    place = rerun()
+    if known is None:
+        return place
+    # Compiled code holds the number in a tensor, which a recording could not read.
+    if place and ((place == RECORDING and is_tensor(known)) or place != int(known)):
+        raise Error(
+            f"a History that was made elsewhere is used in {PLACES[min(place, SECOND_PASS)]}"
+        )
+    return known
 
 
 @uncompiled
@@ -58,9 +83,10 @@ def follows(chain: Chain, t: Any, last: Any, shape: Shape) -> Array:
 
 def sample(
     step: Callable[..., Array],
-    timesteps: Iterable[int],
+    timesteps: Iterable[Any],
     model: Callable[[Array, Any], Array],
     x: Array,
+    batch_axes: int,
     progress: bool,
     options: dict[str, Any],
 ) -> Array:
@@ -75,11 +101,19 @@ def sample(
 
         timesteps = tqdm(timesteps)
 
-    history = History() if "sampler" in options else None
+    axes = integer("batch_axes", batch_axes, 1)
+    if axes > 1 and axes >= len(numpy.shape(x) if isinstance(x, (list, tuple)) else x.shape):
+        raise Error(f"batch_axes is {axes}, which leaves x no axis for its channels")
+
+    is_multistep = choice("sampler", options.get("sampler", "ddpm"), SAMPLER) == "multistep"
+    history = History() if is_multistep else None
     functions = {name: value for name, value in options.items() if callable(value)}
     for t in timesteps:
-        given = tensor_side().for_each_sample(t, x) if is_tensor(x) else t
+        given = tensor_side().for_each_sample(t, x, axes) if is_tensor(x) else t
         output = model(x, given)
         values = {name: function(x, given) for name, function in functions.items()}
+        # The shape of t is what tells a step which axes count samples.
+        if axes > 1:
+            t = given if is_tensor(x) else numpy.full(numpy.shape(x)[:axes], t)
         x = step(output, x, t, history=history, **{**options, **values})
     return x

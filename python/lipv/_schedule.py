@@ -23,7 +23,7 @@ from ._options import (
     positive_or_none,
     signed,
 )
-from ._pytorch import is_tensor, tensor_side, uncompiled
+from ._pytorch import is_tensor, rerun, tensor_side, uncompiled
 from ._run import run
 from ._sampling import History, sample
 
@@ -201,6 +201,7 @@ class Schedule:
         above 0. "multistep" needs a `history`. With tensors, `temperature` and `guidance_scale`
         may have a value for each sample.
         """
+        sampler = sampler if sampler == "ddpm" else choice("sampler", sampler, _abi.SAMPLER)
         options = StepOptions(
             prediction,
             variance,
@@ -213,9 +214,6 @@ class Schedule:
             eta,
         )
         inputs = model_output, x, noise, uncond, classifier_grad, None
-        if history is None and sampler == "ddpm" and (noise is None or generator is None):
-            generator = generator if noise is None else NO_NOISE
-            return _route(_call.STEP, self._chain, options, t, inputs, generator, out)[0]
         return self._step(_call.STEP, options, t, inputs, generator, history, out)[0]
 
     def _step_with_x0(
@@ -250,8 +248,11 @@ class Schedule:
             if generator is not None:
                 raise Error("both noise and generator are set: choose one")
             generator = NO_NOISE
+        elif not options.adds_noise() and (generator is None or rerun()):
+            # Elsewhere a generator counts every call that it is given, as it does in C.
+            generator = NO_NOISE
         if history is None:
-            if choice("sampler", options.sampler, _abi.SAMPLER) == "multistep":
+            if options.sampler == "multistep":
                 raise Error('"multistep" needs history: make one lipv.History() before the loop')
             return _route(call, self._chain, options, t, inputs, generator, out)
 
@@ -269,6 +270,7 @@ class Schedule:
         x: Array,
         *,
         start: int | None = None,
+        batch_axes: int = 1,
         progress: bool = False,
         **options: Any,
     ) -> Array:
@@ -276,9 +278,10 @@ class Schedule:
 
         `model(x, t)` gives the network's output. Its `t` is an int for arrays, and for tensors has
         an entry for each sample. `uncond`, `classifier_grad` and `noise` are functions like it.
-        `progress` shows a bar, and needs tqdm.
+        `batch_axes` is 2 for frames, as in [B, F, C, ...]. `progress` shows a bar, and needs tqdm.
         """
-        return sample(self.step, self._chain.from_timestep(start), model, x, progress, options)
+        timesteps = self._chain.from_timestep(start)
+        return sample(self.step, timesteps, model, x, batch_axes, progress, options)
 
     def posterior(
         self,

@@ -142,6 +142,7 @@ def _check_network(name: str, shape: Shape, found: Shape, axes: int, options: Op
         )
     elif is_learned and len(shape) > 3 and found == (*shape[:2], 2 * shape[2], *shape[3:]):
         message += f": if axis 1 counts frames, give t the shape {shape[:2]}"
+        message += ", or in sample pass batch_axes=2"
     raise Error(message)
 
 

@@ -60,6 +60,17 @@ def test_a_captured_step_gets_fresh_noise_at_each_replay():
     assert (first != captured).all()
 
 
+def test_a_capture_refuses_a_history_from_outside_but_no_generator_that_goes_unused():
+    (output, x, _), history, generator = inputs("cuda"), lipv.History(), lipv.Generator(1)
+    expected = SCHEDULE.step(output, x, 505, sampler="ddim")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = SCHEDULE.step(output, x, 505, sampler="ddim", generator=generator)
+        with pytest.raises(lipv.Error, match="History.*CUDA graph"):
+            SCHEDULE.step(output, x, 505, sampler="multistep", history=history)
+    graph.replay()
+    assert torch.equal(captured, expected)
+
+
 def test_a_step_compiled_into_cuda_graphs_reads_each_timestep_and_draws_afresh():
     output, x, noise = inputs("cuda")
 

@@ -57,6 +57,19 @@ def test_sample_is_the_loop_from_its_start(options):
     assert history.t == 0 and (history.x0 == x).all()
 
 
+def test_sample_takes_frames():
+    def sample(x, axes):
+        options = {"sampler": "multistep", "eta": 1, "generator": lipv.Generator(1)}
+        return SCHEDULE.sample(
+            lambda x, t: numpy.concatenate([numpy.sin(x + t), x], axes),
+            x,
+            batch_axes=axes,
+            **options,
+        )
+
+    assert_array_equal(sample(X[None], 2)[0], sample(X, 1))
+
+
 def test_a_history_counts_only_after_the_step_above_of_the_same_chain():
     first_order = step(200, None, sampler="ddim")
     for history in (
@@ -96,6 +109,7 @@ def test_a_refused_step_leaves_the_history_as_it_was():
         (lambda: step([200] * 3, after(300)), "t has shape"),
         (lambda: step(200, None, sampler="euler"), "'multistep'"),
         (lambda: SCHEDULE.sample(gaussian, X, start=250), "not among"),
+        (lambda: SCHEDULE.sample(gaussian, X, batch_axes=3), "batch_axes is 3"),
         (lambda: SCHEDULE.sample(gaussian, X, noise=X), "function of x and t"),
         (lambda: SCHEDULE.sample(gaussian, X, history=lipv.History()), "takes no history"),
         (lambda: SCHEDULE.sample(gaussian, X, eta=0.5), "paper's sampler"),

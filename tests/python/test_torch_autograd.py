@@ -108,6 +108,28 @@ def test_a_checkpoint_recomputes_the_same_noise_or_is_refused(device, use_reentr
                 gradient(step)
 
 
+def test_a_history_that_one_checkpoint_made_is_refused_in_another(device):
+    output, x, _ = leaves(device)
+
+    def step(output, history):
+        return SCHEDULE.step(output, x, 20, sampler="multistep", history=history).square()
+
+    def outer(output):
+        return checkpoint(step, output, lipv.History(), use_reentrant=True)
+
+    with pytest.raises(lipv.Error, match="History.*checkpointing"):
+        checkpoint(outer, output, use_reentrant=True).sum().backward()
+
+
+def test_a_history_from_outside_is_refused_while_a_cuda_graph_is_captured(monkeypatch):
+    (output, x, _), history = inputs("cpu"), lipv.History()
+    for name in "is_initialized", "is_current_stream_capturing":
+        monkeypatch.setattr(torch.cuda, name, lambda: True)
+    SCHEDULE.step(output, x, 20, sampler="multistep", history=lipv.History())
+    with pytest.raises(lipv.Error, match="History.*CUDA graph"):
+        SCHEDULE.step(output, x, 20, sampler="multistep", history=history)
+
+
 @pytest.mark.parametrize("noise", [None, float("nan")])
 @pytest.mark.parametrize("v", [3000.0, float("nan")])
 def test_a_step_that_adds_no_noise_gives_v_no_gradient(device, noise, v):

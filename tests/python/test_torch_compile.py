@@ -388,3 +388,82 @@ assert torch.allclose(prior, schedule.prior_bpd(example[1]))
 print(torch.allclose(torch.export.load("sampler.pt2").module()(*example)[0], expected, atol=1e-6))
 """
     assert run(sys.executable, "-c", code, cwd=tmp_path, PYTHONPATH=ROOT / "python") == "True\n"
+
+
+@pytest.fixture
+def with_inner_tensors():
+    """PyTorch itself reads the .grad of an input that is not a leaf."""
+    warnings.filterwarnings("ignore", "The .grad attribute")
+
+
+def multistep(output, x, t, history):
+    return SCHEDULE.step(output, x, t, sampler="multistep", history=history)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.parametrize("make", [lipv.History, compiled(lambda x: (x + 1, lipv.History()))])
+@pytest.mark.usefixtures("with_inner_tensors")
+def test_a_compiled_step_in_a_checkpoint_refuses_a_history_from_outside(
+    device, use_reentrant, make
+):
+    output, x, _ = inputs(device)
+    step, history = compiled(multistep), make() if make is lipv.History else make(x)[1]
+    output.requires_grad_()
+    for t in 40, 30:
+        step(output, x, torch.tensor(t), history)
+    result = checkpoint(step, output, x, torch.tensor(20), history, use_reentrant=use_reentrant)
+    with pytest.raises(lipv.Error, match="History.*checkpointing"):
+        result.square().sum().backward()
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.usefixtures("with_inner_tensors")
+def test_a_history_that_is_made_inside_a_checkpoint_compiles(device, use_reentrant):
+    output, x, _ = inputs(device, torch.float64)
+
+    def chain(output, step=multistep):
+        history, timesteps = lipv.History(), torch.tensor([30, 20])
+        return step(output, step(output, x, timesteps[0], history), timesteps[1], history).square()
+
+    def recomputed(function):
+        return lambda output: checkpoint(function, output, use_reentrant=use_reentrant)
+
+    def gradient(function):
+        function(leaf := output.clone().requires_grad_()).sum().backward()
+        return leaf.grad
+
+    for function in (
+        recomputed(compiled(chain)),
+        recomputed(lambda output: chain(output, compiled(multistep))),
+        compiled(recomputed(chain)),
+    ):
+        assert_close(gradient(function), gradient(chain))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("trace", TRACERS)
+@pytest.mark.parametrize("options", [{"sampler": " DDIM"}, {"temperature": 0}])
+def test_a_step_that_adds_no_noise_is_traced_whatever_its_generator(device, trace, options):
+    (output, x, _), generator = inputs(device), lipv.Generator(1)
+    if trace is TRACERS[2] and not hasattr(torch.compiler, "is_exporting"):
+        pytest.skip("this PyTorch does not tell a strict export from torch.compile")
+    module = Calling(lambda x: SCHEDULE.step(output, x, T, generator=generator, **options))
+    assert_close(trace(module, (x * 0,))(x), module(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("trace", [*TRACERS, lambda module, _: compiled(module)])
+def test_the_global_generator_may_be_named(device, trace):
+    output, x, _ = inputs(device)
+    named = torch.cuda.default_generators[x.device.index] if x.is_cuda else torch.default_generator
+
+    def draws(generator):
+        def calls(x):
+            step = SCHEDULE.step(output, x, 505, generator=generator)
+            return step, x + lipv.normal(x.shape, named, device=device)
+
+        program = trace(Calling(calls), (x,))
+        torch.manual_seed(1)
+        return torch.stack([torch.stack(program(x)) for _ in range(2)])
+
+    assert torch.equal(found := draws(named), draws(None)) and torch.ne(*found).all()

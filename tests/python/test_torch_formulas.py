@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 LINEAR = lipv.Schedule.linear(1000)
@@ -296,3 +297,78 @@ def step_on_one_rank(rank, folder):
 def test_distributed_tensors_in_two_processes(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(step_on_one_rank, (tmp_path,), nprocs=2)
+
+
+MODES = [Watching, forward_ad.dual_level, lambda: FlopCounterMode(display=False)]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_mode_over_one_pass_of_a_checkpoint_changes_no_noise(device, mode, is_named):
+    output, x, _ = inputs(device, torch.float64)
+    named = torch.cuda.default_generators[x.device.index] if x.is_cuda else torch.default_generator
+
+    def gradient(first=contextlib.nullcontext, second=contextlib.nullcontext):
+        def step(output):
+            return SCHEDULE.step(output, x, T, generator=named if is_named else None).square()
+
+        torch.manual_seed(1)
+        with first():
+            result = checkpoint(step, leaf := output.clone().requires_grad_(), use_reentrant=True)
+        with second():
+            result.sum().backward()
+        return result, leaf.grad
+
+    assert_close(gradient(first=mode), gradient())
+    assert_close(gradient(second=mode), gradient())
+
+
+@pytest.mark.parametrize("limit", [1e300, float("inf"), 3.5e38, 3e38])
+def test_limits_beyond_single_precision(device, limit):
+    output, x, noise = inputs(device)
+
+    def calls():
+        return [
+            SCHEDULE.step(output, 9 * x, T, noise=noise, clip=limit),
+            SCHEDULE.step(output, 9 * x, T, noise=noise, threshold=(0.9, limit)),
+            *SCHEDULE.loss(output, x, noise, T, data="continuous", clip=limit),
+        ]
+
+    with Watching():
+        found = calls()
+    assert_close(found, calls())
+
+
+@pytest.mark.parametrize("prediction", ["epsilon", "sample", "v_prediction"])
+@pytest.mark.parametrize("limit", [{}, {"clip": 1}, {"threshold": (0.9, 2)}])
+@pytest.mark.parametrize("unlike", range(3))
+def test_results_follow_x_where_the_memory_formats_differ(device, prediction, limit, unlike):
+    output, x, noise = (
+        each.contiguous(memory_format=torch.channels_last) if place == unlike else each
+        for place, each in enumerate(inputs(device))
+    )
+    options = {"prediction": prediction, "uncond": -output, "classifier_grad": noise, **limit}
+    for mode in Watching, contextlib.nullcontext:
+        with mode():
+            results = [
+                *SCHEDULE.posterior(output, x, T, **options),
+                *SCHEDULE._step_with_x0(output, x, T, noise=noise, **options),
+                *SCHEDULE._step_with_x0(output, x, 10, sampler="ddim", eta=1, **options),
+                SCHEDULE.add_noise(x, noise, T),
+            ]
+        assert {result.stride() for result in results} == {x.stride()}
+
+
+@pytest.mark.parametrize("sampler", ["ddpm", "multistep"])
+def test_sample_takes_frames(device, sampler):
+    x, schedule = inputs(device)[1], SCHEDULE.respace(4)
+
+    def sample(x, axes):
+        def model(x, t):
+            assert t.shape == x.shape[:axes]
+            return torch.cat([x.sin(), x], axes)
+
+        options = {"sampler": sampler, "threshold": (0.5, 9), "generator": lipv.Generator(1)}
+        return schedule.sample(model, x, batch_axes=axes, **options)
+
+    assert torch.equal(sample(x, 2).flatten(0, 1), sample(x.flatten(0, 1), 1))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..torch._dispatch import is_plain
+from ..torch._tensors import is_plain
 
 _STOCK_MODULES = "diffusers.schedulers.scheduling_ddpm", "diffusers.utils.torch_utils"
 

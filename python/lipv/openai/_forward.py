@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from .. import Error, Generator, Schedule, normal
-from ..torch._dispatch import is_plain
+from ..torch._tensors import is_plain
 
 Table = NDArray[numpy.float64]
 Indices = Tensor | Sequence[int] | int

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import Generator
 from ..torch import losses
-from ..torch._dispatch import is_plain
+from ..torch._tensors import is_plain
 from . import _helpers
 from ._forward import Indices, noise_like, widened
 from ._output import Output

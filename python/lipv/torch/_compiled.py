@@ -19,10 +19,10 @@ from .._call import Call
 from .._chain import Chain
 from .._generator import NO_NOISE
 from .._options import LossOptions, StepOptions
-from .._pytorch import RECORDING, Function, constant, rerun
+from .._pytorch import Function, constant, is_recording
 from . import _dispatch, _steps
 from ._dispatch import by_formulas
-from ._noise import key_tensor
+from ._noise import key_tensor, unless_global
 from ._operators import chain_of
 from ._steps import for_each_sample
 from ._tensors import ORDINARY, has_kernels, is_plain, is_transformed, key_from, to_numpy
@@ -79,12 +79,19 @@ def apply(
         schedule, keeps_operator = chain.recipe, _is_only_compiled() and _suit_the_kernel(inputs)
     else:
         schedule = chain.recipe if call is _call.PRIOR_BPD else _packed(chain, inputs[0])
-    key = generator if generator is None or generator is NO_NOISE else key_tensor(generator)
+    key = False if generator is NO_NOISE else _key(generator, *inputs[:2])
     values = options and (*options,)
-    results = _apply(
-        call.name, schedule, values, t, inputs, False if key is NO_NOISE else key, keeps_operator
-    )
+    results = _apply(call.name, schedule, values, t, inputs, key, keeps_operator)
     return results if out is None else [_dispatch.fill(out, results[0]), *results[1:]]
+
+
+def _key(generator: Any, output: Any, x: Any) -> Tensor | None:
+    if generator is None:
+        return None
+    device = (x if isinstance(x, Tensor) else output).device
+    if isinstance(generator, torch.Generator) and unless_global(generator, device) is None:
+        return None
+    return key_tensor(generator, device)
 
 
 @_opaque
@@ -102,7 +109,7 @@ def _apply(
 
 @constant
 def _is_only_compiled() -> bool:
-    return not (is_transformed() or rerun() == RECORDING)
+    return not (is_transformed() or is_recording())
 
 
 def _suit_the_kernel(inputs: Sequence[Any]) -> bool:
@@ -120,6 +127,13 @@ def own_times(t: Any) -> Any:
     return t.clone() if isinstance(t, Tensor) else torch.tensor(t, device="cpu")
 
 
+def made_in(known: Any) -> Any:
+    """The History keeps this result, so the compiler drops it only if the History stays inside."""
+    return torch.ops.lipv.made_in(
+        known if known is None or isinstance(known, Tensor) else own_times(known)
+    )
+
+
 def where_above(chain: Chain, t: Tensor, last: Any, x0: Tensor) -> Any:
     return _where_above(_packed(chain, x0), t, last, x0)
 
@@ -135,11 +149,11 @@ def coefficients(chain: Chain, t: Tensor) -> Any:
 
 @_opaque
 def _coefficients(recipe: str, t: Tensor) -> Tensor:
-    return torch.stack([*_steps.coefficients(chain_of(recipe), t.reshape(-1))]).reshape(8, *t.shape)
+    return _steps.stacked_coefficients(chain_of(recipe), t)
 
 
 def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Any:
-    return _normal(shape, key_tensor(generator), dtype, device)
+    return _normal(shape, _key(generator, None, torch.empty(0, device=device)), dtype, device)
 
 
 _normal, from_scalars = _opaque(_dispatch.normal), _opaque(_dispatch.from_scalars)

@@ -12,15 +12,15 @@ from .._abi import F64, Error
 from .._arrays import NUMPY, Array
 from .._call import LOSS_GRAD, LOSSES, LOSSES_AND_GRAD, NORMAL, PRIOR_BPD, Call
 from .._chain import Chain
-from .._generator import NO_NOISE, Key
+from .._generator import NO_NOISE
 from .._options import LossOptions, Options, StepOptions, number
-from .._pytorch import RECORDING, rerun
+from .._pytorch import is_recording
 from .._run import plan_for, run
 from .._scalars import NAMES, run_scalars
 from .._shapes import forms_of
 from . import _formulas
 from ._autograd import loss_with_autograd, own_gradient
-from ._noise import captured, from_kernel, generated
+from ._noise import generated, unless_global
 from ._operators import call_operator
 from ._plain import evaluate
 from ._steps import coefficients, for_each_sample, own_times, where_above
@@ -42,7 +42,6 @@ from ._tensors import (
 __all__ = [
     "coefficients",
     "for_each_sample",
-    "is_plain",
     "key_from",
     "own_times",
     "to_numpy",
@@ -68,11 +67,13 @@ def apply(
     samples = inputs[call.samples]
     if not isinstance(samples, Tensor):
         samples = inputs[1 - call.samples]
+    if type(generator) is torch.Generator:
+        generator = unless_global(generator, samples.device)
 
     if kind is KERNEL and not factors:
         memory = memory_on(samples.device)
         if memory.on_gpu and generator is not NO_NOISE and torch.cuda.is_current_stream_capturing():
-            noise = captured(generator, memory.adopt("x", inputs[1]))
+            noise = generated(generator, memory.adopt("x", inputs[1]))
             inputs, generator = (*inputs[:2], noise, *inputs[3:]), NO_NOISE
         return run(memory, call, chain, options, t, inputs, generator, out)
     if kind is not OTHER and type(options) is LossOptions and survey(inputs[3:]) is KERNEL:
@@ -128,15 +129,14 @@ def by_formulas(
         return call_operator(call, chain.recipe, options, t, tensors)
     if call is LOSSES_AND_GRAD:
         terms = evaluate(LOSSES, chain, options, t, tensors, forms)
-        if rerun() != RECORDING:
+        if not is_recording():
             return *terms, own_gradient(chain, options, t, tensors, forms)
         # Tracers cannot follow autograd. An exporter drops this operator if .grad goes unused.
         tensors = [each if each is None else each.detach() for each in (*tensors, None, None)]
         return *terms, *call_operator(LOSS_GRAD, chain.recipe, options, t, tensors)
     draw = None
-    if generator is not NO_NOISE and (generator is not None or options.adds_noise()):
-        source = from_kernel if plain else generated
-        draw = partial(source, generator, tensors[1], t, chain.training_steps)
+    if generator is not NO_NOISE:
+        draw = partial(generated, generator, tensors[1], t, chain.training_steps)
     return evaluate(call, chain, options, t, tensors, forms, factors, draw)
 
 
@@ -195,15 +195,15 @@ def _scalar_tensors(scalars: Sequence[Any]) -> Sequence[Tensor]:
     return torch.where(is_valid, beta_t, math.nan), a, p
 
 
-def normal(shape: Sequence[int], generator: Any, dtype: Any, device: Any) -> Tensor:
-    """`lipv.normal` for a tensor. `dtype` is PyTorch's, or the name of one."""
-    dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+def normal(shape: Sequence[int], generator: Any, name: str, device: Any) -> Tensor:
+    """`lipv.normal` for a tensor."""
+    dtype = getattr(torch, name)
     if dtype not in CODES:
         raise Error(f"dtype is {dtype}, but must be float16, bfloat16, float32 or float64")
     result = torch.empty(size=shape, dtype=dtype, device=device)
-    if isinstance(generator, Tensor) or not is_plain(result):
+    generator = unless_global(generator, result.device)
+    is_captured = result.is_cuda and is_plain(result) and torch.cuda.is_current_stream_capturing()
+    if is_captured or isinstance(generator, Tensor) or not is_plain(result):
         return generated(generator, result).to(dtype)
-    if result.is_cuda and type(generator) is not Key and torch.cuda.is_current_stream_capturing():
-        return result.copy_(captured(generator, result))
     run(memory_on(result.device), NORMAL, None, None, 0, (result,), generator)
     return result

@@ -34,6 +34,13 @@ def _at_least(value: Any, least: Any) -> Any:
     return value.clamp(min=least) if isinstance(value, Tensor) else max(value, least)
 
 
+def _clamp(values: Tensor, low: float, high: float | None) -> Tensor:
+    """PyTorch refuses a limit that the type cannot hold. As in the kernel, it becomes infinite."""
+    largest = torch.finfo(values.dtype).max
+    is_open = high is None or high > largest
+    return values.clamp(-math.inf if low < -largest else low, math.inf if is_open else high)
+
+
 def _by_timestep(step: Step, above: Callable[[], Tensor], lowest: Callable[[], Tensor]) -> Tensor:
     if isinstance(step.is_lowest, Tensor):
         return torch.where(step.is_lowest > 0, lowest(), above())
@@ -116,14 +123,14 @@ def _predicted_x0(step: Step, options: StepOptions, x: Tensor, y: Tensor) -> Any
     if options.prediction == "epsilon":
         return _mul_add(y, -step.noise_level * step.inverse_signal, x * step.inverse_signal)
     if options.prediction == "sample":
-        # A copy, which is NaN at a timestep outside the chain.
-        return y * (step.signal * 0 + 1)
+        # A copy in the memory format of x, which is NaN at a timestep outside the chain.
+        return _mul_add(y, step.signal * 0 + 1, torch.zeros_like(x))
     return _mul_add(y, -step.noise_level, x * step.signal)
 
 
 def limited(options: StepOptions, axes: int, x0: Tensor) -> Tensor:
     if options.threshold is None:
-        return x0 if options.clip is None else x0.clamp(-options.clip, options.clip)
+        return x0 if options.clip is None else _clamp(x0, -options.clip, options.clip)
     quantile, most = options.threshold
     sizes = x0.abs().flatten(axes)
     if not x0.numel():
@@ -134,7 +141,7 @@ def limited(options: StepOptions, axes: int, x0: Tensor) -> Tensor:
     position = last.to(x0.dtype) * quantile
     rank = torch.minimum(position.long(), last)
     below, above = sizes.gather(-1, rank), sizes.gather(-1, torch.minimum(rank + 1, last))
-    threshold = (below + (position - rank) * (above - below)).clamp(1.0, most)
+    threshold = _clamp(below + (position - rank) * (above - below), 1.0, most)
     threshold = threshold.reshape(*x0.shape[:axes], *[1] * (x0.ndim - axes))
     return torch.maximum(torch.minimum(x0, threshold), -threshold) / threshold
 
@@ -177,7 +184,8 @@ def losses(
     error = ((y.detach() if is_hybrid else y) - target) * slope
     if options.clip is not None:
         predicted, clip = x0 + error, options.clip
-        error = torch.where(predicted.abs() > clip, predicted.clamp(-clip, clip) - x0, error)
+        clipped = _clamp(predicted, -clip, clip)
+        error = torch.where(predicted.abs() > clip, clipped - x0, error)
 
     # Adding this makes mse NaN at a timestep outside the chain.
     mse = _average((y - target).square() + step.signal * 0, mask, axes)

@@ -15,6 +15,7 @@ from .._call import LOSS, LOSS_GRAD, LOSS_GRADS, LOSSES, LOSSES_AND_GRAD, Call
 from .._chain import Chain, from_recipe
 from .._options import LossOptions
 from .._run import run
+from .._sampling import made_in
 from .._shapes import forms_of
 from ._autograd import gradients
 from ._library import define
@@ -103,3 +104,11 @@ def _backward(ctx: Any, *grads: Tensor | None) -> Any:
 
 for _call in LOSS, LOSSES, LOSSES_AND_GRAD, LOSS_GRAD, LOSS_GRADS:
     _register(_call)
+
+define(
+    "made_in",
+    "(Tensor? known) -> Tensor",
+    lambda known: torch.full((), int(made_in(known)), dtype=torch.int64, device="cpu"),
+    lambda known: torch.empty((), dtype=torch.int64, device="cpu"),
+    on_host=True,
+)

@@ -103,6 +103,10 @@ def coefficients(chain: Chain, t: Tensor) -> Sequence[Any]:
     return _rows(chain, times, device, torch.float32 if t.is_mps else torch.float64)[:8].unbind()
 
 
+def stacked_coefficients(chain: Chain, t: Tensor) -> Tensor:
+    return torch.stack([*coefficients(chain, t.reshape(-1))]).reshape(8, *t.shape)
+
+
 def where_above(chain: Chain, t: Any, last: Any, x0: Tensor) -> Tensor:
     """`x0` for the samples whose `last` timestep is the one above `t`, and NaN for the others."""
     if isinstance(t, Tensor) or isinstance(last, Tensor):
@@ -116,5 +120,5 @@ def where_above(chain: Chain, t: Any, last: Any, x0: Tensor) -> Tensor:
     return torch.where(belongs, x0, math.nan)
 
 
-def for_each_sample(t: int, x: Tensor) -> Tensor:
-    return torch.full(x.shape[:1], t, dtype=torch.int64, device=x.device)
+def for_each_sample(t: int, x: Tensor, axes: int) -> Tensor:
+    return torch.full(x.shape[:axes], t, dtype=torch.int64, device=x.device)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .. import _call
 from .._generator import NO_NOISE
@@ -12,7 +11,7 @@ from ._dispatch import apply, from_scalars
 from ._library import define
 from ._noise import generated
 from ._operators import chain_of, schema
-from ._steps import coefficients
+from ._steps import stacked_coefficients
 
 
 def _register(call: _call.Call) -> None:
@@ -31,10 +30,6 @@ def _register(call: _call.Call) -> None:
     define(call.name, schema(names, call.required, len(call.outputs)), compute)
 
 
-def _at(t: Tensor, recipe: str) -> Tensor:
-    return torch.stack([*coefficients(chain_of(recipe), t.reshape(-1))]).reshape(8, *t.shape)
-
-
 for _each in (
     _call.STEP,
     _call.STEP_WITH_X0,
@@ -48,7 +43,11 @@ for _each in (
 define(
     "normal", schema(["like"], 1, 1), lambda like, t, key, *_: generated(key, like).to(like.dtype)
 )
-define("at", "(Tensor t, str schedule) -> Tensor", _at)
+define(
+    "at",
+    "(Tensor t, str schedule) -> Tensor",
+    lambda t, recipe: stacked_coefficients(chain_of(recipe), t),
+)
 define("copy_key", "(Tensor state) -> Tensor", torch.clone)
 define(
     "variance",

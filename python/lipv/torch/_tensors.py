@@ -265,6 +265,7 @@ class TensorMemory(Memory):
         if generator is None:
             index = self.device.index
             return key_from(torch.cuda.default_generators[index] if self.on_gpu else None)
+        # A checkpoint rewinds the CPU's global generator, whatever the device of its tensors.
         if _core._current_graph_task_id() >= 0 and generator is not torch.default_generator:
             raise refuse_generator(SECOND_PASS)
         return draw(generator)
