@@ -207,7 +207,7 @@ pub(super) unsafe fn run<K: Formula>(job: &Job, handle: Option<&lipv_schedule>) 
     // SAFETY: the caller has said where they are, and keeps its stream alive.
     unsafe {
         match job.stream() {
-            None => cpu::run::<K>(job),
+            None => cpu::batch_calls::run::<K>(job),
             Some(stream) => cuda::run::<K>(job, on_gpus, cuda::Stream::new(stream)),
         }
     }

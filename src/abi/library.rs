@@ -1,8 +1,8 @@
 //! Messages, the version, threads and the SIMD level.
 
 use super::guard::guard;
-use crate::cpu::level::{self, Tier};
-use crate::cpu::{MOST_THREADS, threads};
+use crate::cpu::threads::{self, MOST_THREADS};
+use crate::cpu::vectors::level::{self, Tier};
 use crate::error::status::*;
 use crate::error::{message, refuse, require};
 use crate::job::constants::*;

@@ -1,8 +1,7 @@
 //! The variance from three scalars.
 
 use super::guard::guard;
-use crate::cpu::arrays::Arrays;
-use crate::cpu::variance::{full_precision, rounded};
+use crate::cpu::scalar_calls::{Arrays, full_precision, rounded};
 use crate::error::status::lipv_status;
 use crate::error::{Result, require};
 use crate::job::Extent;

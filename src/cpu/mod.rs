@@ -1,22 +1,6 @@
-//! The CPU back end.
+//! The CPU back end. The two kinds of call both stand on `vectors` and `threads`.
 
-pub mod arrays;
-mod batch;
-mod block;
-mod convert;
-mod float;
-mod lanes;
-pub mod level;
-mod memory;
-mod noise;
-mod pairs;
-mod piece;
-mod pool;
-mod rows;
-mod runner;
-mod staging;
+pub mod batch_calls;
+pub mod scalar_calls;
 pub mod threads;
-pub mod variance;
-
-pub use batch::run;
-pub use pool::MOST_THREADS;
+pub mod vectors;

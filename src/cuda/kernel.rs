@@ -64,7 +64,7 @@ fn pass<K: Formula, const BITS: usize>(ptx: &Ptx, variant: &Variant) {
         Pass::Count => quantile::count_byte::<K, BITS>(&Sample::enter(ptx, variant)),
         Pass::Apply => {
             let mut sample = Sample::<BITS>::enter(ptx, variant);
-            if variant.ranks {
+            if variant.thresholds {
                 sample.order_statistics = quantile::order_statistics::<K, BITS>(&sample);
             }
             sample.each_group(|elements| K::apply(elements));

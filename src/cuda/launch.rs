@@ -7,10 +7,10 @@ use super::variant::{Arguments, BLOCK, HostTimeList, Pass, Sharing, Spread, Time
 use super::{kernel, quantile};
 use crate::error::{Result, refuse, require};
 use crate::job::{Checked, HostTimes, Tensor, Tensors};
-use crate::math::form::AVERAGES;
 use crate::math::formula::Formula;
 use crate::math::loss::MaskAverage;
 use crate::math::normal::STARTING_STREAM;
+use crate::math::signature::AVERAGES;
 
 const MOST_GRID_ROWS: usize = 65535;
 
@@ -84,7 +84,7 @@ impl Queue<'_> {
 
         if variant.sharing != Sharing::Scratch {
             self.launch(&apply, batch, &mut arguments)?;
-        } else if variant.ranks {
+        } else if variant.thresholds {
             let (count, pick) = (kernel(Pass::Count)?, kernel(Pass::Pick)?);
             let bytes = batch * quantile::SCRATCH_BYTES;
             context.with_scratch(bytes, stream, |scratch| {
@@ -152,7 +152,7 @@ impl Queue<'_> {
         let (size, run, rank) = (job.sample_size(), job.run_length(), job.rank().unwrap_or(0));
         // Histograms count in 32 bits, and dividing by a reciprocal is exact only so far.
         require!(
-            !(variant.ranks || variant.channels_last) || size < 1 << 31,
+            !(variant.thresholds || variant.channels_last) || size < 1 << 31,
             LIPV_ERROR_TOO_LARGE,
             "sample_size is {size}, but on a GPU thresholding and channels-last need it below 2^31"
         );

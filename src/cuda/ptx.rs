@@ -246,7 +246,7 @@ impl Single for Value<'_, 32> {
     fn wide_product(word: Self::Bits, factor: u32) -> [Self::Bits; 2] {
         let product =
             Word::<64>(word.0.apply("b64", "mul.wide.u32", &[word.constant(factor.into()).0]));
-        [product.shift_right(32), product].map(|half| Word(half.0.apply("b32", "cvt.u32.u64", &[])))
+        [product.shift_right(32), product].map(|word| Word(word.0.apply("b32", "cvt.u32.u64", &[])))
     }
     fn from_signed(word: Self::Bits) -> Self {
         Self(word.0.apply("b32", "cvt.rn.f32.s32", &[]))

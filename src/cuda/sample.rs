@@ -5,9 +5,9 @@ use super::ptx::{GROUP, Ptx, Registers, Value, emit};
 use super::tensors::Place;
 use super::variant::{Sharing, TimeSource, Variant, argument};
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input};
 use crate::math::formula::Elements;
 use crate::math::real::Real;
+use crate::math::signature::{AVERAGES, FACTORS, Factor, INPUTS, Input, Signature};
 
 pub struct Sample<'p, const BITS: usize> {
     pub ptx: &'p Ptx,
@@ -51,7 +51,9 @@ impl<'p, const BITS: usize> Sample<'p, BITS> {
             sums: [(); AVERAGES].map(|()| Value::<64>::splat(ptx, 0.0).0),
             settings: Settings::indices().map(|i| load("param", &argument!(settings + 8 * i))),
             step,
-            factors: std::array::from_fn(|i| variant.form.factors.contains(i).then(|| factor(i))),
+            factors: std::array::from_fn(|i| {
+                variant.signature.factors.contains(i).then(|| factor(i))
+            }),
             usable,
         }
     }
@@ -141,8 +143,8 @@ pub struct Group<'s, 'p, const BITS: usize> {
 impl<'p, const BITS: usize> Elements for Group<'_, 'p, BITS> {
     type Real = Value<'p, BITS>;
 
-    fn form(&self) -> Form {
-        self.sample.variant.form
+    fn signature(&self) -> Signature {
+        self.sample.variant.signature
     }
     fn settings(&self) -> Settings<Self::Real> {
         self.sample.settings
@@ -167,7 +169,7 @@ impl<'p, const BITS: usize> Elements for Group<'_, 'p, BITS> {
     }
     /// Terms are added as doubles, so that their order does not show in a float's average.
     fn average(&mut self, average: usize, value: Self::Real) {
-        if self.form().averages.contains(average) {
+        if self.signature().averages.contains(average) {
             let terms = self.sample.nan_if_unusable(value).0;
             let terms = if BITS == 64 { terms } else { terms.apply("b64", "cvt.f64.f32", &[]) };
             let sum = self.sample.sums[average];

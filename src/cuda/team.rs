@@ -2,7 +2,7 @@
 
 use super::ptx::{Ptx, Registers, Value, emit};
 use super::variant::{BLOCK, Sharing, Variant, WARP, argument};
-use crate::math::form::AVERAGES;
+use crate::math::signature::AVERAGES;
 
 /// Leaves the total of each `width` neighbouring lanes in all of them. `kind` is "f64" or "u32".
 pub fn add_across_lanes(value: Registers, kind: &str, width: &str) {
@@ -51,7 +51,8 @@ pub fn add_across_team(variant: &Variant, value: Registers, kind: &str) {
 
 /// Adds up each thread's `sums`. The result is the sample's averages, or else its part's sums.
 pub fn write_averages<const BITS: usize>(variant: &Variant, sums: &[Registers]) {
-    for (average, sum) in variant.form.averages.iter().map(|average| (average, sums[average])) {
+    for (average, sum) in variant.signature.averages.iter().map(|average| (average, sums[average]))
+    {
         let ptx = sum.ptx;
         add_across_team(variant, sum, "f64");
         let (result, bits) = if variant.sharing == Sharing::Scratch {
@@ -85,7 +86,7 @@ pub fn total_parts<const BITS: usize>(ptx: &Ptx, variant: &Variant) {
         "{again}: ld.param.u32 %a, {}; setp.ge.u32 %p, {part}, %a; @%p bra {done};",
         argument!(parts)
     );
-    for average in variant.form.averages.iter() {
+    for average in variant.signature.averages.iter() {
         point_at_part(ptx, average, &part.lane(0));
         emit!(ptx, "ld.global.f64 %wide, [%address]; add.rn.f64 {0}, {0}, %wide;", sums[average]);
     }

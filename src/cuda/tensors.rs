@@ -78,13 +78,13 @@ impl<'p> Place<'p> {
         let run = ptx.scalar("b64", "ld.param.u64", &argument!(run));
         let sample = ptx.scalar("b64", "ld.param.u64", buffer);
         emit!(ptx, "mul.lo.u64 %wide, %sample, %size;");
-        if let Some(half) = access.half {
-            emit!(ptx, "shl.b64 %wide, %wide, 1; mad.lo.u64 %wide, {run}, {half}, %wide;");
+        if let Some(side) = access.side {
+            emit!(ptx, "shl.b64 %wide, %wide, 1; mad.lo.u64 %wide, {run}, {side}, %wide;");
         }
         emit!(ptx, "mad.lo.u64 {sample}, %wide, {bytes}, {sample};");
 
         for lane in (0..GROUP).step_by(piece) {
-            let in_runs = access.half.is_some() && self.channels_last;
+            let in_runs = access.side.is_some() && self.channels_last;
             self.locate(lane, in_runs);
             if in_runs {
                 // Each whole run before the element has its partner to step over.

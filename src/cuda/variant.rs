@@ -6,9 +6,9 @@
 use super::ptx::GROUP;
 use crate::job::{Checked, Dtype, Tensor, Tensors};
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::form::{AVERAGES, FACTORS, Form, INPUTS, OUTPUTS};
 use crate::math::formula::Formula;
 use crate::math::loss::Loss;
+use crate::math::signature::{AVERAGES, FACTORS, INPUTS, OUTPUTS, Signature};
 
 pub const BLOCK: usize = 256;
 pub const WARP: usize = 32;
@@ -23,12 +23,12 @@ pub struct Variant {
     pub formula: &'static str,
     pub pass: Pass,
     pub double: bool,
-    pub form: Form,
+    pub signature: Signature,
     pub inputs: [Option<Access>; INPUTS],
     pub outputs: [Option<Access>; OUTPUTS],
     /// Whether there is generated noise, and if so whether it counts elements by channel.
     pub noise_by_channel: Option<bool>,
-    pub ranks: bool,
+    pub thresholds: bool,
     pub times: TimeSource,
     /// Whether a sample's size is a multiple of 4, so that no group of four is cut short.
     pub whole_groups: bool,
@@ -63,8 +63,8 @@ pub enum Sharing {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Access {
     pub dtype: Dtype,
-    /// Which half of a pair, if it is one.
-    pub half: Option<usize>,
+    /// Which side of a pair, if it is one.
+    pub side: Option<usize>,
     /// Whether each group of four elements is together and aligned.
     pub vectored: bool,
 }
@@ -143,10 +143,10 @@ impl Variant {
     pub fn new<K: Formula>(job: Checked, times: TimeSource) -> (Self, Spread) {
         fn accesses<const N: usize>(job: Checked, tensors: &Tensors<N>) -> [Option<Access>; N] {
             let access = |tensor: &Tensor| {
-                let (dtype, half) = (tensor.dtype, tensor.half());
-                let run = half.map_or(job.sample_size(), |_| job.run_length());
+                let (dtype, side) = (tensor.dtype, tensor.side());
+                let run = side.map_or(job.sample_size(), |_| job.run_length());
                 let aligned = tensor.address.is_multiple_of((GROUP * dtype.size()).min(16));
-                Access { dtype, half, vectored: aligned && run.is_multiple_of(GROUP) }
+                Access { dtype, side, vectored: aligned && run.is_multiple_of(GROUP) }
             };
             std::array::from_fn(|place| tensors.get(place).map(access))
         }
@@ -155,11 +155,11 @@ impl Variant {
             formula: K::NAME,
             pass: Pass::Apply,
             double: job.is_double(),
-            form: job.form(),
+            signature: job.signature(),
             inputs: accesses(job, job.inputs()),
             outputs: accesses(job, job.outputs()),
             noise_by_channel: job.draw().map(|draw| draw.channels > 1),
-            ranks: job.rank().is_some(),
+            thresholds: job.rank().is_some(),
             times,
             whole_groups: size.is_multiple_of(GROUP),
             channels_last: job.run_length() != size,
@@ -167,7 +167,7 @@ impl Variant {
         };
         let per_thread = GROUP * variant.groups();
         let team = size.div_ceil(per_thread).next_power_of_two().min(BLOCK);
-        if !variant.ranks && variant.form.averages.is_empty() {
+        if !variant.thresholds && variant.signature.averages.is_empty() {
             return (variant, Spread { team, parts: size.div_ceil(team * per_thread) });
         }
         let parts = size.div_ceil(PART).min(MOST_PARTS);
@@ -184,9 +184,12 @@ impl Variant {
         if matches!(pass, Pass::Apply | Pass::Count) {
             return (Self { pass, ..*self }, spread);
         }
-        let form = Form { averages: self.form.averages, ..Form::default() };
+        let signature = Signature { averages: self.signature.averages, ..Signature::default() };
         let (double, sharing) = (self.double, Sharing::Shuffles);
-        (Self { pass, double, form, sharing, ..Self::default() }, Spread { team: WARP, parts: 1 })
+        (
+            Self { pass, double, signature, sharing, ..Self::default() },
+            Spread { team: WARP, parts: 1 },
+        )
     }
 
     pub fn name(&self) -> String {
@@ -210,8 +213,9 @@ impl Variant {
     /// 4 leave a thread 64 of them, 3 leave it 80, and 2 leave it 128.
     pub fn resident_blocks(&self) -> usize {
         let is_heavy =
-            self.formula == Loss::NAME || self.ranks || self.noise_by_channel == Some(true);
-        let sums_and_writes = !self.form.averages.is_empty() && !self.form.outputs.is_empty();
+            self.formula == Loss::NAME || self.thresholds || self.noise_by_channel == Some(true);
+        let sums_and_writes =
+            !self.signature.averages.is_empty() && !self.signature.outputs.is_empty();
         let in_singles = 4 - usize::from(is_heavy) - usize::from(sums_and_writes);
         if self.double { in_singles / 2 } else { in_singles }
     }

@@ -7,10 +7,10 @@ use super::lookup::{HostTimes, StepLookup};
 use super::tensor::{Packing, Tensor, Tensors};
 use crate::error::{Result, refuse, require};
 use crate::math::coefficients::Settings;
-use crate::math::form::{AVERAGES, FACTORS, Factor, Form, INPUTS, Input, OUTPUTS};
 use crate::math::formula::Formula;
 use crate::math::loss::MaskAverage;
 use crate::math::normal::LARGEST_SAMPLE;
+use crate::math::signature::{AVERAGES, FACTORS, Factor, INPUTS, Input, OUTPUTS, Signature};
 use crate::schedule::LoneStep;
 use std::mem::MaybeUninit;
 
@@ -30,10 +30,10 @@ impl Job<'_> {
             return Ok(None);
         }
         let job = Checked(self);
-        for &input in K::needs(job.form()) {
+        for &input in K::needs(job.signature()) {
             let name = || self.inputs.places[input as usize].name;
             require!(
-                job.form().inputs.contains(input as usize),
+                job.signature().inputs.contains(input as usize),
                 LIPV_ERROR_NULL,
                 "{} is NULL",
                 name()
@@ -154,9 +154,9 @@ impl<'a> Checked<'a> {
     }
 
     #[inline(always)]
-    pub fn form(self) -> Form {
+    pub fn signature(self) -> Signature {
         let Job { choices, inputs, factors, outputs, averages, draw, .. } = self.0;
-        Form {
+        Signature {
             choices: *choices,
             inputs: draw.map_or(inputs.present, |_| inputs.present.with(Input::Noise as usize)),
             factors: factors.present,
@@ -184,7 +184,7 @@ impl<'a> Checked<'a> {
         let per_sample = match tensor.packing {
             Packing::Dense => self.0.sample_size,
             Packing::PerSample => 1,
-            Packing::FirstHalf | Packing::SecondHalf => 2 * self.0.sample_size,
+            Packing::PairedMean | Packing::PairedV => 2 * self.0.sample_size,
         };
         let Tensor { name, address, dtype, .. } = *tensor;
         Extent { name, address, count: self.0.batch * per_sample, element_size: dtype.size() }

@@ -7,7 +7,7 @@ use super::options::unknown;
 use super::tensor::{Dtype, Packing, Tensor, Tensors};
 use crate::error::{Result, require};
 use crate::math::coefficients::Settings;
-use crate::math::form::{AVERAGES, Choices, FACTORS, INPUTS, Input, OUTPUTS};
+use crate::math::signature::{AVERAGES, Choices, FACTORS, INPUTS, Input, OUTPUTS};
 use crate::schedule::LoneStep;
 use std::ffi::c_void;
 
@@ -26,11 +26,11 @@ pub struct Job<'a> {
     pub(super) steps: Option<StepLookup<'a>>,
     /// The step of a job that has no schedule.
     pub(super) lone_step: &'a LoneStep,
-    /// The length of the runs that a pair's halves alternate in.
+    /// The length of the runs that a pair's sides alternate in.
     pub(super) run_length: usize,
     pub(super) inputs: Tensors<INPUTS>,
     pub(super) factors: Tensors<FACTORS>,
-    /// The halves of a pair stand next to each other.
+    /// The sides of a pair stand next to each other.
     pub(super) outputs: Tensors<OUTPUTS>,
     pub(super) averages: Tensors<AVERAGES>,
     /// Supplies [`Input::Noise`].

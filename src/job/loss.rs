@@ -6,8 +6,8 @@ use super::description::Job;
 use super::lookup::StepLookup;
 use super::options::{Options, finite, unknown};
 use crate::error::{Result, refuse, require};
-use crate::math::form::{Data, Factor, Input, Objective};
 use crate::math::loss::Loss;
+use crate::math::signature::{Data, Factor, Input, Objective};
 use libc::{c_double, c_void, size_t};
 
 /// The tensors and options of lipv_loss. Start one with lipv_loss_init. It needs model_output,

@@ -5,7 +5,7 @@ use super::description::Job;
 use super::options::unknown;
 use super::tensor::{Dtype, Packing, Tensor};
 use crate::error::{Result, refuse, require};
-use crate::math::form::{Input, Limit, Prediction, VarianceKind};
+use crate::math::signature::{Input, Limit, Prediction, VarianceKind};
 use libc::c_void;
 
 impl Job<'_> {
@@ -20,8 +20,8 @@ impl Job<'_> {
         };
         self.choices.variance = match variance {
             LIPV_VARIANCE_LEARNED_RANGE => VarianceKind::LearnedRange,
-            LIPV_VARIANCE_FIXED_SMALL => VarianceKind::FixedSmall,
-            LIPV_VARIANCE_FIXED_LARGE | LIPV_VARIANCE_FITTED => VarianceKind::FixedLarge,
+            LIPV_VARIANCE_FIXED_SMALL => VarianceKind::LowerEnd,
+            LIPV_VARIANCE_FIXED_LARGE | LIPV_VARIANCE_FITTED => VarianceKind::UpperEnd,
             other => return Err(unknown("variance", other, "LIPV_VARIANCE_")),
         };
         if let (Some(steps), LIPV_VARIANCE_FITTED) = (&mut self.steps, variance) {
@@ -110,7 +110,7 @@ impl Job<'_> {
         if size != elements << usize::from(paired) {
             explain_size(size, elements, paired)?;
         }
-        let packing = if paired { Packing::FirstHalf } else { Packing::Dense };
+        let packing = if paired { Packing::PairedMean } else { Packing::Dense };
         let model = Tensor { dtype, packing, ..self.dense("model_output", output) };
         self.inputs.put(Input::Model as usize, model);
         self.inputs.put(Input::V as usize, model.partner("v", v));

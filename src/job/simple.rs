@@ -5,7 +5,7 @@ use super::constants::*;
 use super::description::Job;
 use super::lookup::StepLookup;
 use crate::error::{Result, require};
-use crate::math::form::{Input, Limit};
+use crate::math::signature::{Input, Limit};
 use crate::math::{step::Step, variance::Variance};
 use crate::schedule::LoneStep;
 use std::ffi::c_void;

@@ -6,7 +6,7 @@ use super::description::Job;
 use super::lookup::StepLookup;
 use super::options::{Options, finite, unknown};
 use crate::error::{Result, refuse, require};
-use crate::math::form::{Input, Limit, Sampler};
+use crate::math::signature::{Input, Limit, Sampler};
 use crate::math::step::Step;
 use libc::{c_double, c_void, size_t};
 

@@ -1,11 +1,11 @@
 //! The caller's tensors: their types, and how they lie in memory.
 //!
 //! A network's output usually holds two tensors in one buffer, its mean channels and v. They are
-//! called a pair, and each is a half.
+//! called a pair, and each is a side of it.
 
 use super::constants::*;
 use crate::error::{Result, refuse};
-use crate::math::form::Set;
+use crate::math::signature::Set;
 use std::ffi::c_void;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -59,15 +59,15 @@ pub enum Packing {
     PerSample,
     /// The buffer alternates runs of mean channels with runs of v, and this is the mean channels.
     /// A run is a sample with channels first, and a pixel with channels last.
-    FirstHalf,
+    PairedMean,
     /// The v of such a buffer.
-    SecondHalf,
+    PairedV,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Tensor {
     pub name: &'static str,
-    /// The start of the buffer, for both halves of a pair.
+    /// The start of the buffer, for both sides of a pair.
     pub address: usize,
     pub dtype: Dtype,
     pub packing: Packing,
@@ -80,19 +80,19 @@ impl Tensor {
         Self { name, address: pointer.expose_provenance(), ..self }
     }
 
-    /// The v that goes with these mean channels: their other half, or else a buffer of its own.
+    /// The v that goes with these mean channels: the other side of their pair, or else a buffer of its own.
     #[inline(always)]
     pub fn partner(self, name: &'static str, own_buffer: *const c_void) -> Self {
         match self.packing {
-            Packing::FirstHalf => Self { packing: Packing::SecondHalf, ..self },
+            Packing::PairedMean => Self { packing: Packing::PairedV, ..self },
             _ => self.like(name, own_buffer),
         }
     }
 
-    /// Which half of a pair this is, if it is one.
+    /// Which side of a pair this is, if it is in one: 0 for the mean channels, and 1 for v.
     #[inline(always)]
-    pub fn half(&self) -> Option<usize> {
-        (self.packing as usize).checked_sub(Packing::FirstHalf as usize)
+    pub fn side(&self) -> Option<usize> {
+        (self.packing as usize).checked_sub(Packing::PairedMean as usize)
     }
 }
 
@@ -128,10 +128,10 @@ impl<const N: usize> Tensors<N> {
         self.present.iter().map(|place| (place, &self.places[place]))
     }
 
-    /// The tensor there, unless it is the second half of another's buffer.
+    /// The tensor there, unless it is the v in another's buffer.
     #[inline(always)]
     pub fn buffer(&self, place: usize) -> Option<&Tensor> {
-        self.get(place).filter(|tensor| tensor.packing != Packing::SecondHalf)
+        self.get(place).filter(|tensor| tensor.packing != Packing::PairedV)
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = &Tensor> {

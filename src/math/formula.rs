@@ -1,8 +1,8 @@
 //! The contract between a formula and the back end that runs it over a batch.
 
 use super::coefficients::{Coefficients, Settings};
-use super::form::{Factor, Form, Input, VarianceKind};
 use super::real::Real;
+use super::signature::{Factor, Input, Signature, VarianceKind};
 
 /// What happens to each element. A formula reads all of its inputs before it writes, so that an
 /// output may replace an input.
@@ -19,15 +19,15 @@ pub trait Formula {
     const CAN_RANK: bool = false;
 
     /// The inputs that `apply` reads without asking whether they are there.
-    fn needs(form: Form) -> &'static [Input];
+    fn needs(signature: Signature) -> &'static [Input];
 
     fn apply<E: Elements>(e: &mut E);
 
-    /// `form` with the commonest choices in place of its own. A back end that compiles ahead of
+    /// `signature` with the commonest choices in place of its own. A back end that compiles ahead of
     /// time may have a loop just for jobs that this leaves unchanged.
     #[inline(always)]
-    fn usual(form: Form) -> Form {
-        form
+    fn usual(signature: Signature) -> Signature {
+        signature
     }
 
     /// The finite, non-negative values that [`Elements::order_statistics`] are taken of.
@@ -41,7 +41,7 @@ pub trait Formula {
 pub trait Elements {
     type Real: Real;
 
-    fn form(&self) -> Form;
+    fn signature(&self) -> Signature;
     fn settings(&self) -> Settings<Self::Real>;
     fn coefficients(&self) -> Coefficients<Self::Real>;
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real;
@@ -56,33 +56,37 @@ pub trait Elements {
 
     #[inline(always)]
     fn has(&self, input: Input) -> bool {
-        self.form().inputs.contains(input as usize)
+        self.signature().inputs.contains(input as usize)
     }
 
     #[inline(always)]
     fn wants(&self, output: usize) -> bool {
-        self.form().outputs.contains(output)
+        self.signature().outputs.contains(output)
     }
 }
 
 /// `above()`, or `lowest()` for a sample at the chain's lowest timestep.
 #[inline(always)]
 pub fn by_timestep<R: Real, const N: usize>(
-    (form, step): (Form, &Coefficients<R>),
+    (signature, step): (Signature, &Coefficients<R>),
     above: impl FnOnce() -> [R; N],
     lowest: impl FnOnce() -> [R; N],
 ) -> [R; N] {
-    if form.above_lowest { above() } else { R::either(step.is_lowest.is_zero(), above, lowest) }
+    if signature.above_lowest {
+        above()
+    } else {
+        R::either(step.is_lowest.is_zero(), above, lowest)
+    }
 }
 
 /// The network's v, or the end of the curve that a fixed variance stands at.
 #[inline(always)]
 pub fn read_v<E: Elements>(e: &E) -> E::Real {
     let is_lowest = e.coefficients().is_lowest;
-    match e.form().choices.variance {
+    match e.signature().choices.variance {
         VarianceKind::LearnedRange => e.read(Input::V),
-        VarianceKind::FixedSmall => is_lowest.constant(-1.0),
+        VarianceKind::LowerEnd => is_lowest.constant(-1.0),
         // At the lowest timestep both fixed variances are the substitute for beta_tilde.
-        VarianceKind::FixedLarge => is_lowest * -2.0 + 1.0,
+        VarianceKind::UpperEnd => is_lowest * -2.0 + 1.0,
     }
 }

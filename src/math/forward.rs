@@ -1,8 +1,8 @@
 //! The forward process: noising, and how far its end is from pure noise.
 
-use super::form::{Form, Input};
 use super::formula::{Elements, Formula};
 use super::real::Real;
+use super::signature::{Input, Signature};
 use std::f64::consts::LOG2_E;
 
 /// x_t = sqrt(a) x0 + sqrt(1 - a) noise
@@ -12,7 +12,7 @@ impl Formula for AddNoise {
     const NAME: &str = "add_noise";
     const PICOSECONDS: usize = 100;
 
-    fn needs(_: Form) -> &'static [Input] {
+    fn needs(_: Signature) -> &'static [Input] {
         &[Input::X, Input::Noise]
     }
 
@@ -31,7 +31,7 @@ impl Formula for Prior {
     const PICOSECONDS: usize = 50;
     const CAN_AVERAGE: bool = true;
 
-    fn needs(_: Form) -> &'static [Input] {
+    fn needs(_: Signature) -> &'static [Input] {
         &[Input::X]
     }
 

@@ -1,10 +1,12 @@
 //! The loss and its gradients.
 
 use super::exp::{exp, exp_and_remainders};
-use super::form::{Choices, Data, Factor, Form, Input, Limit, Objective, Prediction, Set};
 use super::formula::{Elements, Formula, by_timestep, read_v};
 use super::likelihood::{LIPV_LARGEST_PIXEL, pixel_nats};
 use super::real::Real;
+use super::signature::{
+    Choices, Data, Factor, Input, Limit, Objective, Prediction, Set, Signature,
+};
 use std::f64::consts::LOG2_E;
 
 const LOG_TWO_PI: f64 = 1.8378770664093453;
@@ -30,33 +32,38 @@ impl Formula for Loss {
     const CAN_AVERAGE: bool = true;
 
     #[inline(always)]
-    fn needs(form: Form) -> &'static [Input] {
-        form.choices.variance.without_v_if_fixed(&[Input::X, Input::Noise, Input::Model, Input::V])
+    fn needs(signature: Signature) -> &'static [Input] {
+        signature.choices.variance.without_v_if_fixed(&[
+            Input::X,
+            Input::Noise,
+            Input::Model,
+            Input::V,
+        ])
     }
 
     #[inline(always)]
-    fn usual(form: Form) -> Form {
-        Form {
-            choices: Choices { data: form.choices.data, ..Choices::default() },
+    fn usual(signature: Signature) -> Signature {
+        Signature {
+            choices: Choices { data: signature.choices.data, ..Choices::default() },
             inputs: Set::of_inputs(&[Input::X, Input::Noise, Input::Model, Input::V]),
-            outputs: form.outputs & Set::EMPTY.with(Self::GRAD_MODEL).with(Self::GRAD_V),
-            factors: form.factors
+            outputs: signature.outputs & Set::EMPTY.with(Self::GRAD_MODEL).with(Self::GRAD_V),
+            factors: signature.factors
                 & Set::EMPTY.with(Factor::Weight as usize).with(Factor::MseWeight as usize),
-            averages: form.averages,
+            averages: signature.averages,
             above_lowest: true,
         }
     }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        let (step, settings, form) = (e.coefficients(), e.settings(), e.form());
+        let (step, settings, signature) = (e.coefficients(), e.settings(), e.signature());
         let ratio = VarianceRatio::of(read_v(e), step.half_gap);
         let (x0, noise) = (e.read(Input::X), e.read(Input::Noise));
         let (zero, one) = (x0.constant(0.0), x0.constant(1.0));
 
         // The predicted x0 is linear in the network's output. Taking its error as slope * miss
         // avoids x_t, and with it a subtraction that would cancel most of an f32's digits.
-        let (target, target_by_x0, target_by_noise, slope) = match form.choices.prediction {
+        let (target, target_by_x0, target_by_noise, slope) = match signature.choices.prediction {
             Prediction::Epsilon => (noise, zero, one, -step.noise_level * step.inverse_signal),
             Prediction::Sample => (x0, one, zero, one),
             Prediction::Velocity => {
@@ -65,12 +72,12 @@ impl Formula for Loss {
             }
         };
         let mut miss = e.read(Input::Model) - target;
-        if form.choices.data == Data::Pixels {
+        if signature.choices.data == Data::Pixels {
             let scaled = x0.abs().le(x0.constant(LIPV_LARGEST_PIXEL.into()));
             miss = E::Real::select(scaled, miss, x0.constant(f64::NAN));
         }
         let (mut error, mut error_by_miss, mut error_by_x0) = (slope * miss, slope, zero);
-        if form.choices.limit == Limit::Clip {
+        if signature.choices.limit == Limit::Clip {
             let predicted = x0 + error;
             let clipped = settings.limit.lt(predicted.abs());
             error = E::Real::select(clipped, predicted.within(settings.limit) - x0, error);
@@ -80,13 +87,13 @@ impl Formula for Loss {
         let [vb, by_error, by_log_variance] = bound(e, x0, error, &ratio);
 
         // How much this element counts in its sample's averages.
-        let count = match form.factors.contains(Factor::MaskAverage as usize) {
+        let count = match signature.factors.contains(Factor::MaskAverage as usize) {
             true => Some(e.read(Input::Mask).scales(one / e.factor_or(Factor::MaskAverage, one))),
             false => None,
         };
-        let hybrid = form.choices.objective == Objective::Hybrid;
+        let hybrid = signature.choices.objective == Objective::Hybrid;
 
-        if !form.outputs.is_empty() {
+        if !signature.outputs.is_empty() {
             let weight = e.factor_or(Factor::Weight, one);
             let [mse_weight, vb_weight] =
                 if hybrid { [weight, weight * settings.vb_weight] } else { [zero, weight] };
@@ -105,11 +112,11 @@ impl Formula for Loss {
                 e.write(Self::GRAD_NOISE, (-target_by_noise).scales(by_miss));
             }
         }
-        if !form.averages.is_empty() {
+        if !signature.averages.is_empty() {
             let (mse, weight) = (miss * miss, settings.vb_weight);
             let both = E::Real::select(weight.is_zero(), mse, weight.mul_add(vb, mse));
             let mut terms = [counted(count, if hybrid { both } else { vb }), counted(count, vb)];
-            if form.choices.data == Data::Continuous && !form.above_lowest {
+            if signature.choices.data == Data::Continuous && !signature.above_lowest {
                 terms = [finite_below(terms[0]), finite_below(terms[1])];
             }
             e.average(Self::LOSS, terms[0]);
@@ -168,7 +175,7 @@ fn bound<E: Elements>(
     // Through `scales`, a perfect prediction costs nothing even where exp(-u) has overflowed.
     let z = error * step.error_scale;
     by_timestep(
-        (e.form(), &step),
+        (e.signature(), &step),
         #[inline(always)]
         || {
             let pull = z.scales(shrink);
@@ -180,7 +187,7 @@ fn bound<E: Elements>(
             ]
         },
         #[inline(always)]
-        || match e.form().choices.data {
+        || match e.signature().choices.data {
             Data::Pixels | Data::UncheckedPixels => {
                 let [nats, by_error, by_log_variance] =
                     pixel_nats(x0, error, exp(minus_u * 0.5) * step.error_scale);
@@ -203,7 +210,7 @@ impl Formula for MaskAverage {
     const PICOSECONDS: usize = 50;
     const CAN_AVERAGE: bool = true;
 
-    fn needs(_: Form) -> &'static [Input] {
+    fn needs(_: Signature) -> &'static [Input] {
         &[Input::Mask]
     }
 

@@ -6,7 +6,6 @@
 pub mod coefficients;
 pub mod curve;
 pub mod exp;
-pub mod form;
 pub mod formula;
 pub mod forward;
 pub mod likelihood;
@@ -16,6 +15,7 @@ pub mod near_zero;
 pub mod normal;
 mod polynomials;
 pub mod real;
-pub mod reference;
+pub mod rounded;
+pub mod signature;
 pub mod step;
 pub mod variance;

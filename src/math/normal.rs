@@ -4,11 +4,11 @@
 //! stream), and its four words become four consecutive elements. Noise is made in f32 whatever the
 //! tensor's type, so one seed means one noise. Users rely on these bits, and a test holds their hash.
 
-use super::form::{Form, Input};
 use super::formula::{Elements, Formula};
 use super::log::log;
 use super::polynomials::{COS_PI, SIN_PI};
 use super::real::{Bits, Single};
+use super::signature::{Input, Signature};
 
 /// The counter's first word numbers a sample's groups of four.
 pub const LARGEST_SAMPLE: u64 = 4 << 32;
@@ -66,7 +66,7 @@ impl Formula for Normal {
     const NAME: &str = "normal";
     const PICOSECONDS: usize = 40;
 
-    fn needs(_: Form) -> &'static [Input] {
+    fn needs(_: Signature) -> &'static [Input] {
         &[Input::Noise]
     }
 

@@ -119,7 +119,7 @@ pub trait Bits:
     fn shift_right(self, count: u32) -> Self;
 }
 
-/// What the reference result needs besides.
+/// What the rounded result needs besides.
 pub trait Floor: Real {
     fn floor(self) -> Self;
 }

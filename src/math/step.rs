@@ -1,8 +1,8 @@
 //! The reverse step, from the network's raw output to x at the previous timestep.
 
-use super::form::{Choices, Form, Input, Limit, Prediction, Sampler, Set};
 use super::formula::{Elements, Formula, by_timestep, read_v};
 use super::real::Real;
+use super::signature::{Choices, Input, Limit, Prediction, Sampler, Set, Signature};
 use super::variance::deviation_at_any_step;
 
 pub struct Step;
@@ -21,32 +21,32 @@ impl Formula for Step {
     const CAN_RANK: bool = true;
 
     #[inline(always)]
-    fn needs(form: Form) -> &'static [Input] {
-        form.choices.variance.without_v_if_fixed(&[Input::X, Input::Model, Input::V])
+    fn needs(signature: Signature) -> &'static [Input] {
+        signature.choices.variance.without_v_if_fixed(&[Input::X, Input::Model, Input::V])
     }
 
     #[inline(always)]
-    fn usual(form: Form) -> Form {
-        Form {
+    fn usual(signature: Signature) -> Signature {
+        Signature {
             choices: Choices { limit: Limit::Clip, ..Choices::default() },
             inputs: Set::of_inputs(&[Input::X, Input::Model, Input::V, Input::Noise]),
-            outputs: form.outputs & Set::EMPTY.with(Self::X_PREV).with(Self::X0),
+            outputs: signature.outputs & Set::EMPTY.with(Self::X_PREV).with(Self::X0),
             above_lowest: true,
-            ..Form::default()
+            ..Signature::default()
         }
     }
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
         let step = e.coefficients();
-        let Gaussian { x0, mean, deviation, log_variance } = match e.form().choices.sampler {
+        let Gaussian { x0, mean, deviation, log_variance } = match e.signature().choices.sampler {
             Sampler::Ddpm => ddpm(e),
             Sampler::Ddim => ddim(e),
         };
         let mut x_prev = mean;
         if e.has(Input::Noise) {
             [x_prev] = by_timestep(
-                (e.form(), &step),
+                (e.signature(), &step),
                 #[inline(always)]
                 || [(deviation * e.settings().temperature).mul_add(e.read(Input::Noise), mean)],
                 #[inline(always)]
@@ -136,7 +136,7 @@ fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
         let uncond = e.read(Input::Uncond);
         y = e.settings().guidance_scale.mul_add(y - uncond, uncond);
     }
-    match e.form().choices.prediction {
+    match e.signature().choices.prediction {
         Prediction::Epsilon => (-step.noise_level).mul_add(y, x) * step.inverse_signal,
         Prediction::Sample => y,
         Prediction::Velocity => (-step.noise_level).mul_add(y, step.signal * x),
@@ -146,7 +146,7 @@ fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
 #[inline(always)]
 fn limited<E: Elements>(e: &E, x0: E::Real) -> E::Real {
     let settings = e.settings();
-    match e.form().choices.limit {
+    match e.signature().choices.limit {
         Limit::None | Limit::Clip => x0.within(settings.limit),
         Limit::Threshold => {
             let [below, above] = e.order_statistics();

@@ -7,7 +7,7 @@
 //!            = sqrt(beta_t * beta_tilde) * exp(v * gap / 2),    gap = log(beta_t / beta_tilde)
 //! ```
 //!
-//! reference.rs evaluates the first form as written. This file evaluates the second, in which gap
+//! rounded.rs evaluates the first form as written. This file evaluates the second, in which gap
 //! is usually so small that a short polynomial is the exponential.
 //!
 //! The error bound is 4 + 2 |v| gap ULP, and tests/c/accuracy.c holds it. In units of 2^-53, each
@@ -17,10 +17,10 @@
 
 use super::curve::Curve;
 use super::exp::{exp, scaled_exp};
-use super::form::{Form, Input};
 use super::formula::{Elements, Formula};
 use super::near_zero::{InPowersOfV, ShortExp, exact_short_exps};
 use super::real::Real;
+use super::signature::{Input, Signature};
 
 /// Sigma for any v.
 #[inline(always)]
@@ -74,7 +74,7 @@ impl Formula for Variance {
     const NAME: &str = "variance";
     const PICOSECONDS: usize = 80;
 
-    fn needs(_: Form) -> &'static [Input] {
+    fn needs(_: Signature) -> &'static [Input] {
         &[Input::V]
     }
 

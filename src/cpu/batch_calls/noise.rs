@@ -1,10 +1,10 @@
 //! Generates a block's noise.
 
 use super::block::Block;
-use super::convert::widen;
-use super::float::Float;
-use super::lanes::{Lanes, Words, is_wide, per_vector};
-use super::level::with_simd;
+use crate::cpu::vectors::convert::widen;
+use crate::cpu::vectors::float::Float;
+use crate::cpu::vectors::lanes::{Lanes, Words, is_wide, per_vector};
+use crate::cpu::vectors::level::with_simd;
 use crate::job::{Draw, Dtype, HostTimes};
 use crate::math::normal::{STARTING_STREAM, four_normals};
 use fearless_simd::{prelude::*, u32x16};

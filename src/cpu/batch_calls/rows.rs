@@ -4,15 +4,15 @@
 //! of the elements is likely to show in a float's average.
 
 use super::block::Block;
-use super::float::Float;
-use super::lanes::{emulates_fma, is_wide};
-use super::level::with_simd;
 use super::piece::{OneSample, Piece, SamplePerLane};
 use super::runner::{Operands, PACKED_BLOCK, PACKED_SAMPLE, Runner, Sums, Walk};
+use crate::cpu::vectors::float::Float;
+use crate::cpu::vectors::lanes::{emulates_fma, is_wide};
+use crate::cpu::vectors::level::with_simd;
 use crate::job::HostTimes;
 use crate::math::coefficients::Coefficients;
-use crate::math::form::{AVERAGES, FACTORS, Form, Input};
 use crate::math::formula::{Elements, Formula};
+use crate::math::signature::{AVERAGES, FACTORS, Input, Signature};
 use fearless_simd::{f64x8, prelude::*};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -46,8 +46,8 @@ pub unsafe fn rank<F: Float, K: Formula>(
         const NAME: &str = K::NAME;
         const PICOSECONDS: usize = K::PICOSECONDS;
 
-        fn needs(form: Form) -> &'static [Input] {
-            K::needs(form)
+        fn needs(signature: Signature) -> &'static [Input] {
+            K::needs(signature)
         }
 
         #[inline(always)]
@@ -63,16 +63,16 @@ pub unsafe fn rank<F: Float, K: Formula>(
     }
 }
 
-/// Runs one of a walker's loops with the level's instructions, and with a form in which the compiler
+/// Runs one of a walker's loops with the level's instructions, and with a signature in which the compiler
 /// knows all that is known.
 macro_rules! at_level {
     ($walker:ident, $simd:ident, $usual:expr, $($loop:tt)+) => {
         $simd.vectorize(
             #[inline(always)]
             move || {
-                let form = Form { above_lowest: false, ..$walker.operands.form };
-                let form = if $usual { K::usual(form) } else { form };
-                let operands = Operands { form, ..*$walker.operands };
+                let signature = Signature { above_lowest: false, ..$walker.operands.signature };
+                let signature = if $usual { K::usual(signature) } else { signature };
+                let operands = Operands { signature, ..*$walker.operands };
                 $walker.$($loop)+($simd, operands)
             },
         )
@@ -89,17 +89,17 @@ struct Walker<'a, F, K> {
 }
 
 impl<F: Float, K: Formula> Walker<'_, F, K> {
-    /// Each loop is a function of its own, so that it has the registers to itself. The usual form
+    /// Each loop is a function of its own, so that it has the registers to itself. The usual signature
     /// gets loops with no branches for the options, except in doubles that are averaged, which are rare.
     #[inline(always)]
     unsafe fn choose_a_loop<S: Simd>(self, simd: S) {
-        let form = Form { above_lowest: true, ..self.operands.form };
+        let signature = Signature { above_lowest: true, ..self.operands.signature };
         // SAFETY: a block is taken for usual only if it is.
         unsafe {
             if const { emulates_fma::<S>() } {
                 at_level!(self, simd, false, long_rows::<S, false>)
             } else if const { K::HAS_USUAL && (size_of::<F>() == 4 || !K::CAN_AVERAGE) } {
-                match K::usual(form) == form && self.is_above_lowest() {
+                match K::usual(signature) == signature && self.is_above_lowest() {
                     true => self.choose_a_walk::<S, true>(simd),
                     false => self.choose_a_walk::<S, false>(simd),
                 }
@@ -147,12 +147,12 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
     }
 
     #[inline(always)]
-    unsafe fn sample(&self, form: Form, row: usize) -> OneSample<F> {
+    unsafe fn sample(&self, signature: Signature, row: usize) -> OneSample<F> {
         let mut factors = [F::default(); FACTORS];
         // SAFETY: the row is in the block.
         unsafe {
             for (factor, value) in factors.iter_mut().enumerate() {
-                if K::READS_FACTORS && form.factors.contains(factor) {
+                if K::READS_FACTORS && signature.factors.contains(factor) {
                     *value = self.factor(factor, row);
                 }
             }
@@ -174,11 +174,11 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         for row in 0..self.block.rows {
             // SAFETY: these elements are in the block.
             let terms = unsafe {
-                let sample = self.sample(operands.form, row);
+                let sample = self.sample(operands.signature, row);
                 Piece::<S, F, _, 1>::apply::<K>(simd, &operands, settings, &sample, row, 0..length)
             };
             for (average, term) in terms.into_iter().enumerate() {
-                if K::CAN_AVERAGE && operands.form.averages.contains(average) {
+                if K::CAN_AVERAGE && operands.signature.averages.contains(average) {
                     self.sums[row][average] = sum_of(F::as_doubles(term.zeroed_from(length).0[0]));
                 }
             }
@@ -192,10 +192,10 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
             Walk::Flat => (1, self.block.elements()),
             _ => (self.block.rows, self.block.length),
         };
-        let wants = |average| K::CAN_AVERAGE && operands.form.averages.contains(average);
+        let wants = |average| K::CAN_AVERAGE && operands.signature.averages.contains(average);
         for row in 0..rows {
             // SAFETY: the row is in the block.
-            let sample = unsafe { self.sample(operands.form, row) };
+            let sample = unsafe { self.sample(operands.signature, row) };
             let mut totals = [f64x8::splat(simd, 0.0); AVERAGES];
             let mut done = 0;
             // A closure cannot take the number of vectors as a constant.
@@ -215,7 +215,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                     }
                 }};
             }
-            // The usual form leaves registers enough for two at a time at every level.
+            // The usual signature leaves registers enough for two at a time at every level.
             if const { is_wide::<S>() || USUAL } {
                 while done + 2 * F::LANES <= length {
                     apply_to_next!(2, 2 * F::LANES);
@@ -246,7 +246,8 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
         /// A value for each element, and room for a vector that runs over the end.
         type Column<T> = MaybeUninit<[T; PACKED_BLOCK + 2 * MOST_LANES]>;
         let Block { sample: first_sample, rows, length, .. } = *self.block;
-        let (elements, form, settings) = (rows * length, operands.form, self.runner.settings);
+        let (elements, signature, settings) =
+            (rows * length, operands.signature, self.runner.settings);
         let mut steps = Column::<*const Coefficients<F>>::uninit();
         let mut factors = [Column::<F>::uninit(); FACTORS];
         let mut terms = [Column::<F>::uninit(); AVERAGES];
@@ -263,7 +264,7 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                 steps.add(row * length).cast::<[_; PACKED_SAMPLE]>().write([step; PACKED_SAMPLE]);
             }
             steps.add(elements).cast::<[_; MOST_LANES]>().write([steps.read(); MOST_LANES]);
-            for factor in form.factors.iter() {
+            for factor in signature.factors.iter() {
                 for row in 0..rows {
                     let values = [self.factor(factor, row); PACKED_SAMPLE];
                     factors[factor].add(row * length).cast::<[F; PACKED_SAMPLE]>().write(values);
@@ -276,12 +277,12 @@ impl<F: Float, K: Formula> Walker<'_, F, K> {
                 let values =
                     Piece::<S, F, _, 1>::apply::<K>(simd, &operands, settings, &samples, 0, range);
                 for average in 0..AVERAGES {
-                    if K::CAN_AVERAGE && form.averages.contains(average) {
+                    if K::CAN_AVERAGE && signature.averages.contains(average) {
                         values[average].store(terms[average].add(done), F::LANES);
                     }
                 }
             }
-            for average in form.averages.iter() {
+            for average in signature.averages.iter() {
                 let terms = std::slice::from_raw_parts(terms[average], elements);
                 match length {
                     1 => add_rows::<F, 1>(terms, self.sums, average),

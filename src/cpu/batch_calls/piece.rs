@@ -1,13 +1,13 @@
 //! A few vectors of a block, as a formula sees them.
 
 use super::block::Strided;
-use super::float::Float;
-use super::lanes::{Lanes, per_vector};
-use super::memory::prefetch_ahead;
 use super::runner::Operands;
+use crate::cpu::vectors::float::Float;
+use crate::cpu::vectors::lanes::{Lanes, per_vector};
+use crate::cpu::vectors::memory::prefetch_ahead;
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::form::{AVERAGES, FACTORS, Factor, Form, Input};
 use crate::math::formula::{Elements, Formula};
+use crate::math::signature::{AVERAGES, FACTORS, Factor, Input, Signature};
 use fearless_simd::prelude::*;
 use std::ops::Range;
 
@@ -124,8 +124,8 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     type Real = Lanes<S, F, N>;
 
     #[inline(always)]
-    fn form(&self) -> Form {
-        self.operands.form
+    fn signature(&self) -> Signature {
+        self.operands.signature
     }
     #[inline(always)]
     fn settings(&self) -> Settings<Self::Real> {
@@ -141,7 +141,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     }
     #[inline(always)]
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real {
-        match self.operands.form.factors.contains(factor as usize) {
+        match self.operands.signature.factors.contains(factor as usize) {
             // SAFETY: the promise made to `apply`.
             true => unsafe { self.numbers.factor(self.simd, factor as usize) },
             false => otherwise,

@@ -1,9 +1,9 @@
 //! The loop that maps one array to another, for the calls that take scalars.
 
-use super::float::Float;
-use super::lanes::{Lanes, is_medium, is_wide};
-use super::memory::{self, VECTOR};
-use super::threads::Threads;
+use crate::cpu::threads::Threads;
+use crate::cpu::vectors::float::Float;
+use crate::cpu::vectors::lanes::{Lanes, is_medium, is_wide};
+use crate::cpu::vectors::memory::{self, VECTOR};
 use crate::math::curve::Scalars;
 use fearless_simd::prelude::*;
 use std::ops::Range;

@@ -3,9 +3,9 @@
 //! Everything is counted in bytes, so the same code serves every type. With AVX-512, short runs
 //! such as the three channels of a pixel move as many to a vector as fit.
 
-use super::lanes::is_wide;
-use super::level::with_simd;
-use super::memory::{VECTOR, load, store};
+use crate::cpu::vectors::lanes::is_wide;
+use crate::cpu::vectors::level::with_simd;
+use crate::cpu::vectors::memory::{VECTOR, load, store};
 use crate::job::Tensor;
 use fearless_simd::{prelude::*, u8x64, u32x16, u64x8};
 
@@ -52,7 +52,7 @@ struct Cursor {
 
 impl Cursor {
     fn new(tensor: &Tensor, Span { run, first, count }: Span) -> Self {
-        let half = tensor.half().expect("only a pair has halves");
+        let half = tensor.side().expect("only a pair has halves");
         let (size, into_run) = (tensor.dtype.size(), first % run);
         let offset = (2 * first - into_run + half * run) * size;
         let at = std::ptr::with_exposed_provenance_mut(tensor.address + offset);

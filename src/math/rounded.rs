@@ -1,4 +1,4 @@
-//! The reference result: Sigma rounded to 6 decimals, exactly as Python gives it.
+//! Sigma rounded to 6 decimals, exactly as Python gives it.
 //!
 //! Rounding hides a small error unless the value lies near a boundary. So an element is tried by
 //! a rough estimate, then by the definition with our exponential, and last by the definition

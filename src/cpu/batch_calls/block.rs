@@ -1,4 +1,4 @@
-//! The part of a job that a kernel runs on at once.
+//! The part of a job that a loop runs on at once.
 
 use crate::job::{Packing, Tensor};
 use std::ptr::with_exposed_provenance_mut;
@@ -29,11 +29,11 @@ impl Block {
         self.rows * self.length
     }
 
-    /// The address and stride of its rows, if the other half of a pair interrupts none of them.
+    /// The address and stride of its rows, if the other side of a pair interrupts none of them.
     #[inline(always)]
     pub fn rows_in(&self, tensor: &Tensor, sample_size: usize, element_size: usize) -> Strided<u8> {
-        let stride = sample_size << usize::from(tensor.half().is_some());
-        let skip = sample_size * usize::from(tensor.packing == Packing::SecondHalf);
+        let stride = sample_size << usize::from(tensor.side().is_some());
+        let skip = sample_size * usize::from(tensor.packing == Packing::PairedV);
         let offset = (self.sample * stride + skip + self.start) * element_size;
         Strided { first: with_exposed_provenance_mut(tensor.address.wrapping_add(offset)), stride }
     }

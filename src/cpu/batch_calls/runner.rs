@@ -1,24 +1,24 @@
-//! Runs a kernel on a block of a job, which it presents as rows of the arithmetic type.
+//! Runs a loop on a block of a job, which it presents as rows of the arithmetic type.
 //!
 //! A tensor that is already in that form is used where it lies. Any other, and generated noise, is
-//! staged. One kernel for each formula and precision therefore serves every type and layout.
+//! staged. One loop for each formula and precision therefore serves every type and layout.
 
 use super::block::{Block, Strided};
-use super::float::Float;
-use super::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
 use super::noise;
 use super::staging::{Scratch, Slots, gather, scatter};
+use crate::cpu::vectors::float::Float;
+use crate::cpu::vectors::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
 use crate::error::Result;
 use crate::job::{Checked, HostTimes, Tensor};
 use crate::math::coefficients::{Coefficients, Settings};
-use crate::math::form::{AVERAGES, Form, INPUTS, Input, OUTPUTS, Set};
+use crate::math::signature::{AVERAGES, INPUTS, Input, OUTPUTS, Set, Signature};
 use std::ops::Range;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 
-/// Readable inputs and writable outputs for one block: those that `form` has.
+/// Readable inputs and writable outputs for one block: those that `signature` has.
 #[derive(Clone, Copy)]
 pub struct Operands<F> {
-    pub form: Form,
+    pub signature: Signature,
     pub inputs: [Strided<F>; INPUTS],
     pub outputs: [Strided<F>; OUTPUTS],
     pub order_statistics: [F; 2],
@@ -28,13 +28,13 @@ pub struct Operands<F> {
 
 impl<F: Float> Operands<F> {
     #[inline(always)]
-    fn blank(form: Form, order_statistics: [F; 2], streams: bool) -> Self {
+    fn blank(signature: Signature, order_statistics: [F; 2], streams: bool) -> Self {
         let absent = Strided { first: null_mut(), stride: 0 };
-        Self { form, inputs: [absent; _], outputs: [absent; _], order_statistics, streams }
+        Self { signature, inputs: [absent; _], outputs: [absent; _], order_statistics, streams }
     }
 }
 
-/// How a kernel goes through a block.
+/// How a loop goes through a block.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Walk {
     /// Row by row.
@@ -55,7 +55,7 @@ pub const PACKED_BLOCK: usize = 256;
 const MOST_BYTES_PER_ELEMENT: usize = (INPUTS + OUTPUTS + 1) * size_of::<f64>();
 
 pub type Sums = [f64; AVERAGES];
-pub type Kernel<F> = unsafe fn(&Runner<F>, &Block, &Operands<F>, &mut [Sums]);
+pub type BlockLoop<F> = unsafe fn(&Runner<F>, &Block, &Operands<F>, &mut [Sums]);
 
 pub struct Runner<'a, F> {
     pub job: Checked<'a>,
@@ -65,8 +65,8 @@ pub struct Runner<'a, F> {
     pub positions: &'a [u32],
     pub table: &'a [Coefficients<F>],
     pub walk: Walk,
-    kernel: Kernel<F>,
-    form: Form,
+    block_loop: BlockLoop<F>,
+    signature: Signature,
     /// The inputs and the outputs that go through scratch.
     staged: [Set; 2],
     /// Whether outputs go past the caches where they can.
@@ -77,13 +77,13 @@ impl<'a, F: Float> Runner<'a, F> {
     /// # Safety
     /// The job's buffers must be in host memory.
     #[inline(always)]
-    pub unsafe fn new(job: Checked<'a>, kernel: Kernel<F>) -> Result<Self> {
+    pub unsafe fn new(job: Checked<'a>, block_loop: BlockLoop<F>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        let (times, form) = (unsafe { job.host_times() }?, job.form());
+        let (times, signature) = (unsafe { job.host_times() }?, job.signature());
         let size = job.sample_size();
         let alike = matches!(times, HostTimes::Shared(_))
-            && form.averages.is_empty()
-            && form.factors.is_empty();
+            && signature.averages.is_empty()
+            && signature.factors.is_empty();
         let walk = match job.rank() {
             None if alike && size < FLAT_VECTORS * F::LANES && job.batch() > 1 => Walk::Flat,
             None if !alike && size <= PACKED_SAMPLE => Walk::Packed,
@@ -91,7 +91,7 @@ impl<'a, F: Float> Runner<'a, F> {
         };
         let in_rows = walk == Walk::Rows && job.run_length() == size;
         let stage = |set: Set, (place, tensor): (usize, &Tensor)| {
-            let is_usable = (tensor.dtype == F::DTYPE) & (in_rows | tensor.half().is_none());
+            let is_usable = (tensor.dtype == F::DTYPE) & (in_rows | tensor.side().is_none());
             if is_usable { set } else { set.with(place) }
         };
         let staged = [
@@ -105,8 +105,8 @@ impl<'a, F: Float> Runner<'a, F> {
             positions: job.steps().as_ref().map_or(&[0], |steps| &steps.schedule.positions),
             table: F::table(job),
             walk,
-            kernel,
-            form,
+            block_loop,
+            signature,
             staged,
             // In place, a line that was just read costs nothing more to write.
             streams: size > Block::capacity::<F>()
@@ -117,10 +117,10 @@ impl<'a, F: Float> Runner<'a, F> {
         })
     }
 
-    /// Whether the kernel fills in sums.
+    /// Whether the loop fills in sums.
     #[inline(always)]
     pub fn has_averages(&self) -> bool {
-        !self.form.averages.is_empty()
+        !self.signature.averages.is_empty()
     }
 
     #[inline(always)]
@@ -146,34 +146,34 @@ impl<'a, F: Float> Runner<'a, F> {
         range.step_by(most).map(block)
     }
 
-    /// Runs the kernel. If it averages, `sums` has a place for each row.
+    /// Runs the loop. If it averages, `sums` has a place for each row.
     ///
     /// # Safety
     /// The block must be inside the job, within `most_rows` or from `blocks`, and no other thread
     /// may be working on it.
     #[inline(always)]
     pub unsafe fn run(&self, block: &Block, sums: &mut [Sums], order_statistics: [F; 2]) {
-        let mut operands = Operands::blank(self.form, order_statistics, self.streams);
+        let mut operands = Operands::blank(self.signature, order_statistics, self.streams);
         self.locate(block, &mut operands);
         // SAFETY: the caller's promise.
         unsafe {
             match self.needs_scratch() {
-                true => self.run_staged(self.kernel, block, &mut operands, sums, true),
-                false => (self.kernel)(self, block, &operands, sums),
+                true => self.run_staged(self.block_loop, block, &mut operands, sums, true),
+                false => (self.block_loop)(self, block, &operands, sums),
             }
         }
     }
 
-    /// Runs `kernel` with no noise, and with `values` as its only output.
+    /// Runs `block_loop` with no noise, and with `values` as its only output.
     ///
     /// # Safety
     /// As for `run`, and `values` must have room for the block, which is one row.
-    pub unsafe fn rank(&self, block: &Block, kernel: Kernel<F>, values: *mut F) {
-        let mut operands = Operands::blank(self.form, Default::default(), false);
+    pub unsafe fn rank(&self, block: &Block, block_loop: BlockLoop<F>, values: *mut F) {
+        let mut operands = Operands::blank(self.signature, Default::default(), false);
         self.locate(block, &mut operands);
-        (operands.form.outputs, operands.outputs[0].first) = (Set::EMPTY.with(0), values);
+        (operands.signature.outputs, operands.outputs[0].first) = (Set::EMPTY.with(0), values);
         // SAFETY: the caller's promise.
-        unsafe { self.run_staged(kernel, block, &mut operands, &mut [], false) };
+        unsafe { self.run_staged(block_loop, block, &mut operands, &mut [], false) };
     }
 
     /// A task on large samples calls this after its last block.
@@ -224,7 +224,7 @@ impl<'a, F: Float> Runner<'a, F> {
     #[inline(never)]
     unsafe fn run_staged(
         &self,
-        kernel: Kernel<F>,
+        block_loop: BlockLoop<F>,
         block: &Block,
         operands: &mut Operands<F>,
         sums: &mut [Sums],
@@ -253,7 +253,7 @@ impl<'a, F: Float> Runner<'a, F> {
                 operands.inputs[Input::Noise as usize] = Strided { first, stride };
             }
             outputs.iter().for_each(|place| operands.outputs[place] = dense(slots.output(place)));
-            kernel(self, block, operands, sums);
+            block_loop(self, block, operands, sums);
             outputs.iter().for_each(|place| scatter::<F>(self.job, place, block, slots));
         }
     }

@@ -36,7 +36,7 @@ pub const fn emulates_fma<S: Simd>() -> bool {
 /// would hold thousands of them, and unrolling those would double the time to compile lipv.
 macro_rules! per_vector {
     (in [$($place:literal),*] $index:pat => $value:expr) => {
-        $crate::cpu::lanes::with_length::<_, _, N>([$({
+        $crate::cpu::vectors::lanes::with_length::<_, _, N>([$({
             let $index = const { $place % N };
             $value
         }),*])
@@ -59,7 +59,7 @@ pub fn with_length<T: Copy, const M: usize, const N: usize>(values: [T; M]) -> [
     unsafe { *(&raw const values).cast() }
 }
 
-pub(super) use per_vector;
+pub(in crate::cpu) use per_vector;
 
 impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
     #[inline(always)]

@@ -2,12 +2,12 @@
 //! it is dense, and in the arithmetic type.
 
 use super::block::{BLOCK_BYTES, Block};
-use super::convert::{narrow, widen};
-use super::float::Float;
-use super::memory::VECTOR;
 use super::{noise, pairs};
+use crate::cpu::vectors::convert::{narrow, widen};
+use crate::cpu::vectors::float::Float;
+use crate::cpu::vectors::memory::VECTOR;
 use crate::job::{Checked, Tensor};
-use crate::math::form::{INPUTS, OUTPUTS};
+use crate::math::signature::{INPUTS, OUTPUTS};
 use std::mem::MaybeUninit;
 
 /// Whole vectors may run over a block's end. The padding also keeps the slots from sharing the low
@@ -58,34 +58,34 @@ pub unsafe fn gather<F: Float>(job: Checked, place: usize, block: &Block, slots:
     }
 }
 
-/// Empties the slot of the output at `place`. The first half of a pair takes the second with it.
+/// Empties the slot of the output at `place`. The mean channels of a pair take its v with them.
 ///
 /// # Safety
-/// As for `gather`, and the kernel must have filled the slots.
+/// As for `gather`, and the formula must have filled the slots.
 pub unsafe fn scatter<F: Float>(job: Checked, place: usize, block: &Block, slots: Slots) {
     let (tensor, count) = (&job.outputs().places[place], block.elements());
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(to) = contiguous(job, tensor, block).filter(|_| tensor.dtype != F::DTYPE) {
             narrow(tensor.dtype, slots.output(place).cast(), to, count);
-        } else if tensor.half() == Some(0) {
-            let halves = [0, 1].map(|half| {
-                let computed = slots.output(place + half);
+        } else if tensor.side() == Some(0) {
+            let sides = [0, 1].map(|side| {
+                let computed = slots.output(place + side);
                 if tensor.dtype == F::DTYPE {
                     return computed.cast_const();
                 }
-                narrow(tensor.dtype, computed.cast(), slots.spare(half), count);
-                slots.spare(half)
+                narrow(tensor.dtype, computed.cast(), slots.spare(side), count);
+                slots.spare(side)
             });
-            pairs::zip(halves, tensor, span(job, block));
+            pairs::zip(sides, tensor, span(job, block));
         }
     }
 }
 
-/// The address of the block, unless the other half of a pair interrupts it.
+/// The address of the block, unless the other side of a pair interrupts it.
 fn contiguous(job: Checked, tensor: &Tensor, block: &Block) -> Option<*mut u8> {
     let in_one_run = block.rows == 1 && job.run_length() == job.sample_size();
-    (tensor.half().is_none() || in_one_run)
+    (tensor.side().is_none() || in_one_run)
         .then(|| block.rows_in(tensor, job.sample_size(), tensor.dtype.size()).first)
 }
 

@@ -4,15 +4,15 @@
 //! order. So an average has the same bits on any number of threads and in any batch.
 
 use super::block::Block;
-use super::float::Float;
 use super::rows;
-use super::runner::{Kernel, Runner, Sums};
-use super::threads::Threads;
+use super::runner::{BlockLoop, Runner, Sums};
+use crate::cpu::threads::Threads;
+use crate::cpu::vectors::float::Float;
 use crate::error::{Result, reserve};
 use crate::job::Checked;
-use crate::math::form::AVERAGES;
 use crate::math::formula::Formula;
 use crate::math::loss::MaskAverage;
+use crate::math::signature::AVERAGES;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The fewest elements that are worth a task.
@@ -55,11 +55,11 @@ unsafe fn run_once<K: Formula>(job: Checked) -> Result {
 unsafe fn run_in<F: Float>(
     job: Checked,
     picoseconds: usize,
-    kernel: Kernel<F>,
-    to_rank: Kernel<F>,
+    block_loop: BlockLoop<F>,
+    to_rank: BlockLoop<F>,
 ) -> Result {
     // SAFETY: the promise made to `run`.
-    let runner = unsafe { Runner::<F>::new(job, kernel) }?;
+    let runner = unsafe { Runner::<F>::new(job, block_loop) }?;
     let per_element = picoseconds
         + job.draw().map_or(0, |_| PICOSECONDS_PER_NORMAL)
         + job.rank().map_or(0, |_| PICOSECONDS_PER_RANK);
@@ -164,7 +164,7 @@ fn ranked<F: Float>(
     runner: &Runner<F>,
     threads: Threads,
     rank: usize,
-    to_rank: Kernel<F>,
+    to_rank: BlockLoop<F>,
 ) -> Result {
     let (batch, size) = (runner.job.batch(), runner.job.sample_size());
     let per_task = TASK.div_ceil(size);

@@ -69,7 +69,7 @@ macro_rules! with_simd {
         let result = cfg_select! {
             target_arch = "x86_64" => {{
                 use fearless_simd::x86::{Avx2, Avx512, Sse2};
-                use $crate::cpu::level::{Tier, current};
+                use $crate::cpu::vectors::level::{Tier, current};
                 match current() {
                     // SAFETY: `current` gives only a tier that this processor has.
                     Tier::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
@@ -86,4 +86,4 @@ macro_rules! with_simd {
     }};
 }
 
-pub(super) use with_simd;
+pub(in crate::cpu) use with_simd;

@@ -33,7 +33,7 @@ pub enum Factor {
 
 /// Everything about a job that selects code: its choices, and which tensors it has.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Form {
+pub struct Signature {
     pub choices: Choices,
     pub inputs: Set,
     pub factors: Set,
@@ -113,8 +113,10 @@ pub enum Prediction {
 pub enum VarianceKind {
     #[default]
     LearnedRange,
-    FixedSmall,
-    FixedLarge,
+    /// Fixed at beta_tilde, where v is -1.
+    LowerEnd,
+    /// Fixed where v is 1: at beta, or in a fitted table at the fitted variance.
+    UpperEnd,
 }
 
 impl VarianceKind {
