@@ -61,11 +61,11 @@ fn pass<K: Formula, const BITS: usize>(ptx: &Ptx, variant: &Variant) {
     match variant.pass {
         Pass::Total => team::total_parts::<BITS>(ptx, variant),
         Pass::Pick => quantile::pick_byte(ptx),
-        Pass::Count => quantile::count_byte::<K, BITS>(&Sample::enter(ptx, variant)),
+        Pass::Count => quantile::count_byte::<BITS>(&Sample::enter(ptx, variant)),
         Pass::Apply => {
             let mut sample = Sample::<BITS>::enter(ptx, variant);
             if variant.thresholds {
-                sample.order_statistics = quantile::order_statistics::<K, BITS>(&sample);
+                sample.order_statistics = quantile::order_statistics(&sample);
             }
             sample.each_group(|elements| K::apply(elements));
             team::write_averages::<BITS>(variant, &sample.sums);

@@ -1,4 +1,4 @@
-//! The two order statistics of a sample. Its ranked values are not negative, so they sort as their
+//! The two order statistics of a sample. Its sizes of x0 are not negative, so they sort as their
 //! bits do, and the answers are found from the top bit down.
 //!
 //! One team does that by itself, a bit at a time. A sample with parts needs two passes for each
@@ -9,8 +9,8 @@ use super::ptx::{GROUP, Ptx, Registers, Value, Word, emit};
 use super::sample::Sample;
 use super::team::{add_across_lanes, add_across_team};
 use super::variant::{BLOCK, Sharing, argument};
-use crate::math::formula::Formula;
 use crate::math::real::Bits;
+use crate::math::step::size_of_x0;
 
 /// For each of the two ranks, a sample's scratch has 256 counts, then the bytes found as a u64, then
 /// how many values lie below those. It starts as zeros.
@@ -31,18 +31,14 @@ fn found_so_far<const BITS: usize>(scratch: Registers) -> [Word<BITS>; 2] {
 }
 
 /// Gives `count` the bits of each group's values, and which of them are inside the sample.
-fn each_value<'p, K: Formula, const BITS: usize>(
+fn each_value<'p, const BITS: usize>(
     sample: &Sample<'p, BITS>,
     count: impl Fn(Word<'p, BITS>, Registers<'p>),
 ) {
-    sample.each_group(|group| {
-        K::ranked(group).inspect(|value| count(Word(value.0), group.place.valid));
-    });
+    sample.each_group(|group| count(Word(size_of_x0(group).0), group.place.valid));
 }
 
-pub fn order_statistics<'p, K: Formula, const BITS: usize>(
-    sample: &Sample<'p, BITS>,
-) -> [Value<'p, BITS>; 2] {
+pub fn order_statistics<'p, const BITS: usize>(sample: &Sample<'p, BITS>) -> [Value<'p, BITS>; 2] {
     let ptx = sample.ptx;
     if sample.variant.sharing == Sharing::Scratch {
         return found_so_far::<BITS>(scratch(ptx)).map(|word| Value(word.0));
@@ -52,7 +48,7 @@ pub fn order_statistics<'p, K: Formula, const BITS: usize>(
     emit!(ptx, "{next_bit}:");
     // A team has a few thousand values at most, so both counts fit in one word.
     let (trials, counts) = (found.map(|word| (word + bit).0), Word::<32>::splat(ptx, 0).0);
-    each_value::<K, BITS>(sample, |values, valid| {
+    each_value(sample, |values, valid| {
         for (trial, one) in trials.into_iter().zip([1, 1 << 16]) {
             let below = values.0.apply("pred", &format!("setp.lt.and.u{BITS}"), &[trial, valid]);
             (0..GROUP)
@@ -76,7 +72,7 @@ pub fn order_statistics<'p, K: Formula, const BITS: usize>(
 }
 
 /// The block counts in shared memory, and each of its threads then adds one count to the sample's.
-pub fn count_byte<K: Formula, const BITS: usize>(sample: &Sample<BITS>) {
+pub fn count_byte<const BITS: usize>(sample: &Sample<BITS>) {
     const { assert!(BLOCK == 256) };
     let (ptx, scratch) = (sample.ptx, scratch(sample.ptx));
     let (found, shift) =
@@ -85,7 +81,7 @@ pub fn count_byte<K: Formula, const BITS: usize>(sample: &Sample<BITS>) {
     let counts = ptx.scalar("b32", "mov.u32", "counts");
     let own = ptx.scalar("b32", "mad.lo.u32", &format!("%thread, 4, {counts}"));
     emit!(ptx, "st.shared.u32 [{own}], 0; st.shared.u32 [{own}+{FOUND}], 0; barrier.sync 0;");
-    each_value::<K, BITS>(sample, |values, valid| {
+    each_value(sample, |values, valid| {
         let leading =
             Word::<BITS>(values.0.apply(Value::<BITS>::KIND, &format!("shr.u{BITS}"), &[shift]));
         let (bytes, earlier) =

@@ -36,9 +36,8 @@ impl Job<'_> {
             "clip is {:?}, but must be positive, or 0 for none",
             { clip }
         );
-        if clip > 0.0 {
-            (self.choices.limit, self.settings.limit) = (Limit::Clip, clip);
-        }
+        (self.choices.limit, self.settings.limit) =
+            if clip > 0.0 { (Limit::Clip, clip) } else { (Limit::None, f64::INFINITY) };
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use super::constants::*;
 use super::description::Job;
 use super::lookup::StepLookup;
 use crate::error::{Result, require};
-use crate::math::signature::{Input, Limit};
+use crate::math::signature::Input;
 use crate::math::{step::Step, variance::Variance};
 use crate::schedule::LoneStep;
 use std::ffi::c_void;
@@ -32,7 +32,6 @@ impl<'a> Job<'a> {
         [epsilon, v, x, noise, x_prev]: [*const c_void; 5],
     ) -> Result<Self> {
         let mut job = Self { lone_step: step, ..Self::new(batch, None)? };
-        (job.choices.limit, job.settings.limit) = (Limit::Clip, f64::INFINITY);
         job.interpret(LIPV_PREDICTION_EPSILON, LIPV_VARIANCE_LEARNED_RANGE, clip)?;
         job.input(Input::Model, "epsilon", epsilon);
         job.input(Input::V, "v", v);

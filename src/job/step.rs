@@ -105,8 +105,6 @@ impl<'a> Job<'a> {
         generator: Option<&lipv_generator>,
     ) -> Result<Self> {
         let mut job = Self::new(batch, Some(steps))?;
-        // The step always clamps, which costs less than asking whether to.
-        (job.choices.limit, job.settings.limit) = (Limit::Clip, f64::INFINITY);
         job.interpret(args.prediction, args.variance, args.clip)?;
         job.lay_out(args.layout, args.channels)?;
         let output = (args.model_output, args.model_output_size);

@@ -84,7 +84,7 @@ numbers! {
         guidance_scale,
         temperature,
         eta,
-        /// The limit of clipping, or the largest threshold.
+        /// The limit of clipping, the largest threshold, or else infinity.
         limit,
         /// Where the quantile lies between its two order statistics.
         quantile_fraction,

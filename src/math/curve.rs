@@ -64,6 +64,9 @@ impl Curve<f64> {
     }
 }
 
+/// Up to here, the terms that [`Scalars::narrow_curve`] leaves out are below 2^-57.
+pub const NARROW: f64 = 0.022;
+
 /// The three numbers that define any step but the lowest of its chain.
 #[derive(Clone, Copy)]
 pub struct Scalars {
@@ -77,5 +80,22 @@ impl Scalars {
     pub fn curve(&self) -> Curve<f64> {
         let above = ExactSum::new(1.0, -self.alpha_bar_prev);
         Curve::new(self.beta_t, above, ExactSum::new(1.0, -self.alpha_bar_t))
+    }
+
+    /// The curve's `half_gap` and `middle` with no logarithm or root, which would be half the time of
+    /// a small call. They are right only if this `half_gap` is at most [`NARROW`].
+    ///
+    /// With s = tanh(gap / 2), they are atanh(s) and beta (1 - s) / sqrt(1 - s^2).
+    #[inline(always)]
+    pub fn narrow_curve(&self) -> [f64; 2] {
+        let Self { beta_t, alpha_bar_t: a, alpha_bar_prev: p } = *self;
+        let s = (p - a) / ((1.0 - a) + (1.0 - p));
+        let square = s * s;
+        let past_one = |[c1, c2, c3, c4]: [f64; 4]| {
+            square * (square * square).mul_add(square.mul_add(c4, c3), square.mul_add(c2, c1))
+        };
+        let atanh = past_one([1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0]);
+        let root = past_one([1.0 / 2.0, 3.0 / 8.0, 5.0 / 16.0, 35.0 / 128.0]);
+        [s.mul_add(atanh, s), beta_t.mul_add(root.mul_add(1.0 - s, -s), beta_t)]
     }
 }

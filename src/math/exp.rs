@@ -70,9 +70,13 @@ pub fn exp<R: Real>(x: R) -> R {
 pub fn exp_and_remainders<R: Real>(x: R) -> [R; 3] {
     let past_linear = x * x * x.polynomial(tail::<R>());
     let past_one = x + past_linear;
+    let near = [past_one + 1.0, past_one, past_linear];
+    if x.is_clearly_within(LN_2 / 2.0) {
+        return near;
+    }
     R::patch(
         x.abs().le(x.constant(LN_2 / 2.0)),
-        [past_one + 1.0, past_one, past_linear],
+        near,
         #[inline(always)]
         || {
             let whole = exp(x);

@@ -10,31 +10,16 @@ pub trait Formula {
     const NAME: &str;
     /// The time that an f32 element takes on one core, roughly: it decides when threads pay.
     const PICOSECONDS: usize;
-    /// Whether `apply` calls [`Elements::average`].
+    /// Whether `apply` calls [`Elements::average`], which does not compile without this.
     const CAN_AVERAGE: bool = false;
-    /// Whether `apply` calls [`Elements::factor_or`].
-    const READS_FACTORS: bool = false;
-    /// Whether it has its own `usual`, and its own `ranked`.
-    const HAS_USUAL: bool = false;
-    const CAN_RANK: bool = false;
+    /// Puts the commonest choices in place of a signature's own. A back end that compiles ahead of
+    /// time may have a loop just for the jobs that this leaves unchanged.
+    const USUAL: Option<fn(Signature) -> Signature> = None;
 
     /// The inputs that `apply` reads without asking whether they are there.
     fn needs(signature: Signature) -> &'static [Input];
 
     fn apply<E: Elements>(e: &mut E);
-
-    /// `signature` with the commonest choices in place of its own. A back end that compiles ahead of
-    /// time may have a loop just for jobs that this leaves unchanged.
-    #[inline(always)]
-    fn usual(signature: Signature) -> Signature {
-        signature
-    }
-
-    /// The finite, non-negative values that [`Elements::order_statistics`] are taken of.
-    #[inline(always)]
-    fn ranked<E: Elements>(_: &E) -> Option<E::Real> {
-        None
-    }
 }
 
 /// Some elements, as a back end presents them.
@@ -45,7 +30,7 @@ pub trait Elements {
     fn settings(&self) -> Settings<Self::Real>;
     fn coefficients(&self) -> Coefficients<Self::Real>;
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real;
-    /// The sample's two `ranked` values on either side of its quantile.
+    /// The two sizes of x0 on either side of the sample's quantile.
     fn order_statistics(&self) -> [Self::Real; 2];
 
     fn read(&self, input: Input) -> Self::Real;

@@ -22,24 +22,6 @@ impl Loss {
     pub const LOSS: usize = 0;
     pub const MSE: usize = 1;
     pub const VB: usize = 2;
-}
-
-impl Formula for Loss {
-    const NAME: &str = "loss";
-    const PICOSECONDS: usize = 300;
-    const HAS_USUAL: bool = true;
-    const READS_FACTORS: bool = true;
-    const CAN_AVERAGE: bool = true;
-
-    #[inline(always)]
-    fn needs(signature: Signature) -> &'static [Input] {
-        signature.choices.variance.without_v_if_fixed(&[
-            Input::X,
-            Input::Noise,
-            Input::Model,
-            Input::V,
-        ])
-    }
 
     #[inline(always)]
     fn usual(signature: Signature) -> Signature {
@@ -52,6 +34,23 @@ impl Formula for Loss {
             averages: signature.averages,
             above_lowest: true,
         }
+    }
+}
+
+impl Formula for Loss {
+    const NAME: &str = "loss";
+    const PICOSECONDS: usize = 300;
+    const CAN_AVERAGE: bool = true;
+    const USUAL: Option<fn(Signature) -> Signature> = Some(Self::usual);
+
+    #[inline(always)]
+    fn needs(signature: Signature) -> &'static [Input] {
+        signature.choices.variance.without_v_if_fixed(&[
+            Input::X,
+            Input::Noise,
+            Input::Model,
+            Input::V,
+        ])
     }
 
     #[inline(always)]

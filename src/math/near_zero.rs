@@ -4,6 +4,7 @@
 //! of that Chebyshev polynomial, again and again, which spreads the error over the whole interval
 //! and so nearly doubles the interval.
 
+use super::curve::NARROW;
 use super::real::Real;
 
 pub const MOST_TERMS: usize = 10;
@@ -16,6 +17,15 @@ pub struct ShortExp {
     pub radius: f64,
     /// Lowest power first.
     pub coefficients: [f64; MOST_TERMS],
+}
+
+impl ShortExp {
+    /// Whether it serves a step of this `half_gap` for |v| up to 10. With v normal at a standard
+    /// deviation of 3, at most one vector in 70 then has a lane that needs the general exponential.
+    #[inline(always)]
+    pub fn suits(&self, half_gap: f64) -> bool {
+        half_gap <= (self.radius / 10.0).min(NARROW)
+    }
 }
 
 /// For each degree, the one with the widest radius at this tolerance.
@@ -77,40 +87,35 @@ const fn economised(degree: usize, radius: f64) -> (ShortExp, f64) {
     (short_exp, error)
 }
 
+/// Up to this |v|, a coefficient of [`InPowersOfV`] that underflows does not matter. A `middle` so
+/// small that one could matter gives 0, and so leaves every element to the general exponential.
+#[inline(always)]
+pub fn largest_v_for(middle: f64) -> f64 {
+    if middle >= 1e-20 { 256.0 } else { 0.0 }
+}
+
 /// `middle * exp(v * half_gap)` as a polynomial in v itself, for an array that has one step.
 #[derive(Clone, Copy)]
-pub struct InPowersOfV {
+pub struct InPowersOfV<const DEGREE: usize> {
     pub coefficients: [f64; MOST_TERMS],
-    pub degree: usize,
+    /// It holds where |v| is no larger.
     pub largest_v: f64,
 }
 
-impl InPowersOfV {
-    /// Up to this |v|, a coefficient that underflows does not matter. A `middle` so small that one
-    /// could matter gives 0, and so leaves every element to the general exponential.
+impl<const DEGREE: usize> InPowersOfV<DEGREE> {
     #[inline(always)]
-    pub fn largest_v_for(middle: f64) -> f64 {
-        if middle >= 1e-20 { 256.0 } else { 0.0 }
-    }
-
-    #[inline(always)]
-    pub fn new(short_exp: &ShortExp, degree: usize, middle: f64, half_gap: f64) -> Self {
-        let (mut coefficients, mut power) = ([0.0; _], middle);
-        for (scaled, coefficient) in coefficients.iter_mut().zip(&short_exp.coefficients[..=degree])
-        {
-            *scaled = power * coefficient;
+    pub fn new(short_exps: &[ShortExp], middle: f64, half_gap: f64) -> Self {
+        let ShortExp { radius, mut coefficients } = short_exps[DEGREE];
+        let mut power = middle;
+        for coefficient in &mut coefficients[..=DEGREE] {
+            *coefficient *= power;
             power *= half_gap;
         }
-        Self {
-            coefficients,
-            degree,
-            largest_v: (short_exp.radius / half_gap.abs()).min(Self::largest_v_for(middle)),
-        }
+        Self { coefficients, largest_v: (radius / half_gap.abs()).min(largest_v_for(middle)) }
     }
 
-    /// The value, and the lanes in which it holds.
     #[inline(always)]
-    pub fn at<R: Real>(&self, v: R) -> (R, R::Mask) {
-        (v.polynomial(&self.coefficients[..=self.degree]), v.abs().le(v.constant(self.largest_v)))
+    pub fn at<R: Real>(&self, v: R) -> R {
+        v.polynomial(&self.coefficients[..=DEGREE])
     }
 }

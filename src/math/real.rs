@@ -55,6 +55,13 @@ pub trait Real:
         if_false: impl FnOnce() -> [Self; N],
     ) -> [Self; N];
 
+    /// True only if the size of every lane is below `limit`. It lets a formula skip a `patch`, whose
+    /// mask would take up registers. A back end need not look.
+    #[inline(always)]
+    fn is_clearly_within(self, _limit: f64) -> bool {
+        false
+    }
+
     /// A NaN stays a NaN.
     #[inline(always)]
     fn at_most(self, limit: Self) -> Self {

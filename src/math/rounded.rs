@@ -6,7 +6,7 @@
 
 use super::curve::Scalars;
 use super::exp::scaled_exp_in_range;
-use super::near_zero::{InPowersOfV, MOST_TERMS, ShortExp, short_exps};
+use super::near_zero::{InPowersOfV, MOST_TERMS, ShortExp, largest_v_for, short_exps};
 use super::real::{Bits, Floor, Real};
 use std::f64::consts::LN_2;
 use std::ops::{Add, Mul, Neg};
@@ -108,25 +108,26 @@ pub const SHORT_EXPS: [ShortExp; MOST_TERMS] = short_exps(TOLERANCE);
 
 /// A million times Sigma as a polynomial in v, plus a half and the doubt. Its whole part is then the
 /// rounded result, unless less than twice the doubt is left over.
-pub struct NarrowGap {
-    raised: InPowersOfV,
+#[derive(Clone, Copy)]
+pub struct NarrowGap<const DEGREE: usize> {
+    raised: InPowersOfV<DEGREE>,
     doubt: f64,
 }
 
-impl NarrowGap {
+impl<const DEGREE: usize> NarrowGap<DEGREE> {
     #[inline(always)]
-    pub fn new(middle: f64, half_gap: f64, degree: usize) -> Self {
-        let mut raised = InPowersOfV::new(&SHORT_EXPS[degree], degree, middle * MILLION, half_gap);
+    pub fn new(middle: f64, half_gap: f64) -> Self {
+        let mut raised = InPowersOfV::new(&SHORT_EXPS, middle * MILLION, half_gap);
         // Within the radius, exp(x) stays below 1 / (1 - radius).
-        let largest = MILLION / (1.0 - SHORT_EXPS[degree].radius);
+        let largest = MILLION / (1.0 - SHORT_EXPS[DEGREE].radius);
         let doubt = middle.mul_add(largest * ESTIMATES_DOUBT, 4.0 * f64::EPSILON);
         raised.coefficients[0] += 0.5 + doubt;
-        raised.largest_v = raised.largest_v.min(InPowersOfV::largest_v_for(middle));
+        raised.largest_v = raised.largest_v.min(largest_v_for(middle));
         Self { raised, doubt }
     }
 }
 
-impl Estimate for NarrowGap {
+impl<const DEGREE: usize> Estimate for NarrowGap<DEGREE> {
     #[inline(always)]
     fn largest_v(&self) -> f64 {
         self.raised.largest_v
@@ -134,16 +135,18 @@ impl Estimate for NarrowGap {
 
     #[inline(always)]
     fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
-        let (raised, _) = self.raised.at(v);
+        let raised = self.raised.at(v);
         let whole = raised.floor();
         (in_units(whole), v.constant(2.0 * self.doubt).lt(raised - whole))
     }
 }
 
 /// A million times Sigma as 2^k times a polynomial in r, where k + r = v * `slope` and k is whole.
+/// On a chain of 10 steps it saves a quarter of the time that the definition would take.
+#[derive(Clone, Copy)]
 pub struct WideGap {
     slope: f64,
-    in_powers_of_r: InPowersOfV,
+    in_powers_of_r: InPowersOfV<{ WideGap::DEGREE }>,
     largest_v: f64,
 }
 
@@ -153,10 +156,9 @@ impl WideGap {
     #[inline(always)]
     pub fn new(middle: f64, half_gap: f64) -> Self {
         const { assert!(SHORT_EXPS[Self::DEGREE].radius > LN_2 / 2.0) };
-        let in_powers_of_r =
-            InPowersOfV::new(&SHORT_EXPS[Self::DEGREE], Self::DEGREE, middle * MILLION, LN_2);
+        let in_powers_of_r = InPowersOfV::new(&SHORT_EXPS, middle * MILLION, LN_2);
         // 2^k then keeps the result a normal number.
-        let largest_v = (500.0 / half_gap).min(InPowersOfV::largest_v_for(middle));
+        let largest_v = (500.0 / half_gap).min(largest_v_for(middle));
         Self { slope: half_gap / LN_2, in_powers_of_r, largest_v }
     }
 }
@@ -171,7 +173,7 @@ impl Estimate for WideGap {
     fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
         let (slope, rounder) = (v.constant(self.slope), v.constant(R::ROUNDER));
         let k = v.mul_add(slope, rounder);
-        let (reduced, _) = self.in_powers_of_r.at(v.mul_add(slope, rounder - k));
+        let reduced = self.in_powers_of_r.at(v.mul_add(slope, rounder - k));
         let millionths = R::from_bits(reduced.to_bits() + k.to_bits().shift_left(R::FRACTION_BITS));
         round_unless_in_doubt(millionths, ESTIMATES_DOUBT)
     }

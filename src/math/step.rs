@@ -12,28 +12,27 @@ impl Step {
     pub const MEAN: usize = 1;
     pub const LOG_VARIANCE: usize = 2;
     pub const X0: usize = 3;
-}
-
-impl Formula for Step {
-    const NAME: &str = "step";
-    const PICOSECONDS: usize = 200;
-    const HAS_USUAL: bool = true;
-    const CAN_RANK: bool = true;
-
-    #[inline(always)]
-    fn needs(signature: Signature) -> &'static [Input] {
-        signature.choices.variance.without_v_if_fixed(&[Input::X, Input::Model, Input::V])
-    }
 
     #[inline(always)]
     fn usual(signature: Signature) -> Signature {
         Signature {
-            choices: Choices { limit: Limit::Clip, ..Choices::default() },
+            choices: Choices { limit: signature.choices.limit, ..Choices::default() },
             inputs: Set::of_inputs(&[Input::X, Input::Model, Input::V, Input::Noise]),
             outputs: signature.outputs & Set::EMPTY.with(Self::X_PREV).with(Self::X0),
             above_lowest: true,
             ..Signature::default()
         }
+    }
+}
+
+impl Formula for Step {
+    const NAME: &str = "step";
+    const PICOSECONDS: usize = 200;
+    const USUAL: Option<fn(Signature) -> Signature> = Some(Self::usual);
+
+    #[inline(always)]
+    fn needs(signature: Signature) -> &'static [Input] {
+        signature.choices.variance.without_v_if_fixed(&[Input::X, Input::Model, Input::V])
     }
 
     #[inline(always)]
@@ -59,14 +58,14 @@ impl Formula for Step {
         e.write(Self::LOG_VARIANCE, log_variance);
         e.write(Self::X0, x0);
     }
+}
 
-    /// What is not finite ranks as 0. At the top it would raise the threshold, and so shrink every
-    /// other element.
-    #[inline(always)]
-    fn ranked<E: Elements>(e: &E) -> Option<E::Real> {
-        let size = predicted_x0(e, e.read(Input::X)).abs();
-        Some(E::Real::select(size.le(size.constant(E::Real::LARGEST)), size, size.constant(0.0)))
-    }
+/// What thresholding takes its quantile of. What is not finite counts as 0: at the top it would
+/// raise the threshold, and so shrink every other element.
+#[inline(always)]
+pub fn size_of_x0<E: Elements>(e: &E) -> E::Real {
+    let size = predicted_x0(e, e.read(Input::X)).abs();
+    E::Real::select(size.le(size.constant(E::Real::LARGEST)), size, size.constant(0.0))
 }
 
 /// What a sampler draws x_prev from, and the x0 that it ends up predicting.
@@ -147,6 +146,7 @@ fn predicted_x0<E: Elements>(e: &E, x: E::Real) -> E::Real {
 fn limited<E: Elements>(e: &E, x0: E::Real) -> E::Real {
     let settings = e.settings();
     match e.signature().choices.limit {
+        // No limit is an infinite one, since clamping costs less than asking whether to.
         Limit::None | Limit::Clip => x0.within(settings.limit),
         Limit::Threshold => {
             let [below, above] = e.order_statistics();

@@ -18,7 +18,7 @@
 use super::curve::Curve;
 use super::exp::{exp, scaled_exp};
 use super::formula::{Elements, Formula};
-use super::near_zero::{InPowersOfV, ShortExp, exact_short_exps};
+use super::near_zero::{ShortExp, exact_short_exps};
 use super::real::Real;
 use super::signature::{Input, Signature};
 
@@ -28,18 +28,6 @@ pub fn variance<R: Real>(v: R, curve: &Curve<R>) -> R {
     scaled_exp(v * curve.half_gap, curve.mantissa, curve.exponent)
 }
 
-/// Sigma, by the polynomial in each lane where that holds.
-#[inline(always)]
-pub fn variance_by<R: Real>(polynomial: &InPowersOfV, v: R, curve: &Curve<R>) -> R {
-    let (value, holds) = polynomial.at(v);
-    R::patch(
-        holds,
-        [value],
-        #[inline(always)]
-        || [variance(v, curve)],
-    )[0]
-}
-
 /// `scale * exp(x)` where each sample may have its own step, so that one degree has to serve all.
 /// These cover |x| <= 0.05, which is nine steps in ten. `far` serves the other lanes.
 #[inline(always)]
@@ -47,6 +35,9 @@ fn near_or_far<R: Real>(x: R, scale: R, far: impl FnOnce() -> [R; 1]) -> R {
     let degree = if R::DOUBLE { 7 } else { 3 };
     let ShortExp { radius, coefficients } = &exact_short_exps::<R>()[degree];
     let near = x.scaled_polynomial(&coefficients[..=degree], scale);
+    if x.is_clearly_within(*radius) {
+        return near;
+    }
     R::patch(x.abs().le(x.constant(*radius)), [near], far)[0]
 }
 

@@ -21,5 +21,6 @@ mod simple;
 #[cfg(unix)]
 mod stability;
 mod support;
+mod thresholding;
 mod variance;
 mod vectors;

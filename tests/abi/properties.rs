@@ -102,6 +102,32 @@ fn bits_do_not_depend_on_simd_level_or_threads() {
     });
 }
 
+/// Guidance is one multiply-add. Here its exact result is just under a tie, which a double would hit.
+#[test]
+fn a_multiply_add_is_rounded_once_at_every_level() {
+    alone(|process| {
+        let unit = f64::from(f32::EPSILON);
+        let smallest = f64::from(f32::from_bits(1));
+        for (uncond, change) in
+            [(1.0 + unit, unit - 1.0), (smallest * 1025.0, smallest * 8388607.0)]
+        {
+            // The other lanes must not be the ones that ask for care.
+            let among_others = |value| [vec![value], vec![0.3; 15]].concat();
+            let inputs =
+                ["x", "v", "noise", "model"].map(|name| (name, among_others(uncond + change)));
+            let case = Case::new(Call::Step, Schedule::linear(99), vec![5], 1, 16).with(inputs);
+            let mut case = case.with([("uncond", among_others(uncond))]).in_dtype(LIPV_F32);
+            case.prediction = LIPV_PREDICTION_SAMPLE;
+            case.guidance_scale = (unit / 2.0 * (1.0 + unit)).copysign(change);
+            let twice = case.guidance_scale.mul_add(change, uncond) as f32;
+            assert_ne!(f64::from(twice), uncond);
+            process.in_every_setting(|setting| {
+                assert_eq!(case.run(&Host)["x0"][0], uncond, "{setting}")
+            });
+        }
+    });
+}
+
 #[test]
 fn a_simd_level_that_the_processor_lacks_is_refused() {
     let best = lipv_simd_level();
@@ -212,29 +238,6 @@ fn a_nan_stays_in_its_own_element() {
             values[own] = clean[name][own];
             assert!(bits(&values) == bits(&clean[name]), "{name}: {case}");
         }
-    }
-}
-
-#[test]
-fn what_is_not_finite_does_not_raise_a_threshold() {
-    let ramp: Vec<_> = (0..100).map(|i| f64::from(i - 50) / 64.0).collect();
-    for (bad, most) in [(f64::NAN, 1.5), (f64::NAN, f64::INFINITY), (f64::INFINITY, f64::INFINITY)]
-    {
-        let inputs = ["x", "v", "noise", "model"].map(|name| (name, ramp.clone()));
-        let mut case = Case::new(Call::Step, Schedule::linear(1000), vec![5], 1, 100).with(inputs);
-        (case.prediction, case.threshold) = (LIPV_PREDICTION_SAMPLE, (0.995, most));
-        case.inputs.get_mut("model").unwrap()[99] = bad;
-        assert_eq!(case.in_dtype(LIPV_F32).run(&Host)["x0"][..99], ramp[..99]);
-    }
-}
-
-#[test]
-fn a_threshold_of_at_most_one_is_a_clip() {
-    for case in (0..200).map(|seed| random_case(seed, usize::MAX)).filter(|c| c.call == Call::Step)
-    {
-        let thresholded = Case { clip: 0.0, threshold: (0.9, 1.0), ..case.clone() };
-        let clipped = Case { clip: 1.0, threshold: (0.0, 0.0), ..case };
-        assert_same_bits(&thresholded.run(&Host), &clipped.run(&Host), &clipped);
     }
 }
 

@@ -7,6 +7,7 @@ mod block;
 mod noise;
 mod pairs;
 mod piece;
+mod quantile;
 mod rows;
 mod runner;
 mod staging;

@@ -23,18 +23,11 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Writes the block's rows one after another, and returns how far apart they are. If `gaps` are
-    /// allowed, that may be their length rounded up to a multiple of 4.
+    /// Writes the block's rows one after another.
     ///
     /// # Safety
     /// `to` and `spare` must each have room for a full block and [`OVERRUN`] bytes more.
-    pub unsafe fn fill<F: Float>(
-        &self,
-        block: &Block,
-        gaps: bool,
-        to: *mut F,
-        spare: *mut f32,
-    ) -> usize {
+    pub unsafe fn fill<F: Float>(&self, block: &Block, to: *mut F, spare: *mut f32) {
         let stride = block.length.next_multiple_of(4);
         // SAFETY: the caller's promise.
         unsafe {
@@ -43,19 +36,17 @@ impl Source<'_> {
                     let one = Block { sample: block.sample + row, rows: 1, ..*block };
                     self.fill_by_channel(&one, to.add(row * block.length), spare);
                 }
-                return block.length;
+                return;
             }
             let singles = if F::DTYPE == Dtype::F32 { to.cast() } else { spare };
             self.counters(block).generate(singles);
             if F::DTYPE != Dtype::F32 {
                 widen::<F>(Dtype::F32, singles.cast(), to, block.rows * stride);
             }
-            if gaps || stride == block.length {
-                return stride;
+            if stride != block.length {
+                close_gaps(block, to);
             }
-            close_gaps(block, to);
         }
-        block.length
     }
 
     /// One row of counters for each of the block's rows.

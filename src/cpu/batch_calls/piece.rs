@@ -2,125 +2,61 @@
 
 use super::block::Strided;
 use super::runner::Operands;
-use crate::cpu::vectors::float::Float;
-use crate::cpu::vectors::lanes::{Lanes, per_vector};
-use crate::cpu::vectors::memory::prefetch_ahead;
+use crate::cpu::vectors::{float::Float, lanes::Lanes, memory::prefetch_ahead};
 use crate::math::coefficients::{Coefficients, Settings};
 use crate::math::formula::{Elements, Formula};
 use crate::math::signature::{AVERAGES, FACTORS, Factor, Input, Signature};
 use fearless_simd::prelude::*;
+use std::marker::PhantomData;
 use std::ops::Range;
 
-/// Where the lanes get the numbers that belong to their sample. The caller of a method promises that
-/// there are numbers for `N` whole vectors, and that the factor is present.
-pub trait Numbers<F: Float> {
-    /// Whether the lanes are a long row's, of which much is likely still to come.
-    const PREFETCHES: bool;
-
-    unsafe fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>>;
-    unsafe fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N>;
-}
-
-/// One sample for all the lanes. It is held by value, so the compiler knows that no store changes it.
-pub struct OneSample<F> {
+/// A row of a block. It holds its numbers by value, so the compiler knows that no store changes them.
+pub struct Row<F> {
+    pub index: usize,
+    pub settings: Settings<F>,
     pub step: Coefficients<F>,
     pub factors: [F; FACTORS],
 }
 
-impl<F: Float> Numbers<F> for OneSample<F> {
-    const PREFETCHES: bool = true;
-
-    #[inline(always)]
-    unsafe fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>> {
-        self.step.map(
-            #[inline(always)]
-            |value| Lanes::splat(simd, value),
-        )
-    }
-
-    #[inline(always)]
-    unsafe fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N> {
-        Lanes::splat(simd, self.factors[factor])
-    }
-}
-
-/// A sample for each lane, from columns that have an entry for each element from `first` on.
-pub struct SamplePerLane<F> {
-    pub steps: *const *const Coefficients<F>,
-    pub factors: [*mut F; FACTORS],
-    pub first: usize,
-}
-
-impl<F: Float> Numbers<F> for SamplePerLane<F> {
-    const PREFETCHES: bool = false;
-
-    /// The compiler drops the fields that the formula does not use.
-    #[inline(always)]
-    unsafe fn step<S: Simd, const N: usize>(&self, simd: S) -> Coefficients<Lanes<S, F, N>> {
-        Coefficients::indices().map(
-            #[inline(always)]
-            |field| {
-                Lanes(per_vector!(i => F::Vector::from_fn(
-                    simd,
-                    #[inline(always)]
-                    // SAFETY: the caller's promise.
-                    |lane| unsafe { *(*self.steps.add(self.first + i * F::LANES + lane)).cast::<F>().add(field) },
-                )))
-            },
-        )
-    }
-
-    #[inline(always)]
-    unsafe fn factor<S: Simd, const N: usize>(&self, simd: S, factor: usize) -> Lanes<S, F, N> {
-        // SAFETY: the caller's promise.
-        unsafe { Lanes::load(simd, self.factors[factor].add(self.first), F::LANES) }
-    }
-}
-
 /// Only [`Piece::apply`] makes one, and its caller vouches for what `read` and `write` trust.
-pub struct Piece<'a, S: Simd, F: Float, Source, const N: usize> {
+pub struct Piece<'a, S: Simd, F: Float, K, const N: usize> {
     simd: S,
     operands: &'a Operands<F>,
-    settings: Settings<F>,
-    numbers: &'a Source,
-    row: usize,
+    row: &'a Row<F>,
     offset: usize,
     /// In each vector.
     count: usize,
     terms: [Lanes<S, F, N>; AVERAGES],
+    formula: PhantomData<K>,
 }
 
-impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Piece<'_, S, F, Source, N> {
+impl<S: Simd, F: Float, K: Formula, const N: usize> Piece<'_, S, F, K, N> {
     /// Runs the formula on `elements` of a row, and returns its terms for the averages. They fill
     /// `N` vectors, or a part of a lone one.
     ///
     /// # Safety
-    /// The operands must cover those elements, and `numbers` must cover `N` whole vectors.
+    /// The operands must cover those elements.
     #[inline(always)]
-    pub unsafe fn apply<K: Formula>(
+    pub unsafe fn apply(
         simd: S,
         operands: &Operands<F>,
-        settings: Settings<F>,
-        numbers: &Source,
-        row: usize,
+        row: &Row<F>,
         elements: Range<usize>,
     ) -> [Lanes<S, F, N>; AVERAGES] {
         let (offset, count) = (elements.start, (elements.end - elements.start) / N);
-        let terms = [Lanes::splat(simd, F::default()); AVERAGES];
-        let mut piece = Piece { simd, operands, settings, numbers, row, offset, count, terms };
+        let (terms, formula) = ([Lanes::splat(simd, F::default()); AVERAGES], PhantomData::<K>);
+        let mut piece = Piece { simd, operands, row, offset, count, terms, formula };
         K::apply(&mut piece);
         piece.terms
     }
 
     #[inline(always)]
     fn address(&self, rows: Strided<F>) -> *mut F {
-        rows.first.wrapping_add(self.row * rows.stride + self.offset)
+        rows.first.wrapping_add(self.row.index * rows.stride + self.offset)
     }
 }
 
-impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
-    for Piece<'_, S, F, Source, N>
-{
+impl<S: Simd, F: Float, K: Formula, const N: usize> Elements for Piece<'_, S, F, K, N> {
     type Real = Lanes<S, F, N>;
 
     #[inline(always)]
@@ -129,21 +65,22 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     }
     #[inline(always)]
     fn settings(&self) -> Settings<Self::Real> {
-        self.settings.map(
+        self.row.settings.map(
             #[inline(always)]
             |value| Lanes::splat(self.simd, value),
         )
     }
     #[inline(always)]
     fn coefficients(&self) -> Coefficients<Self::Real> {
-        // SAFETY: the promise made to `apply`.
-        unsafe { self.numbers.step(self.simd) }
+        self.row.step.map(
+            #[inline(always)]
+            |value| Lanes::splat(self.simd, value),
+        )
     }
     #[inline(always)]
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real {
         match self.operands.signature.factors.contains(factor as usize) {
-            // SAFETY: the promise made to `apply`.
-            true => unsafe { self.numbers.factor(self.simd, factor as usize) },
+            true => Lanes::splat(self.simd, self.row.factors[factor as usize]),
             false => otherwise,
         }
     }
@@ -156,7 +93,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     fn read(&self, input: Input) -> Self::Real {
         assert!(self.has(input), "a formula reads only inputs that its job has");
         let from = self.address(self.operands.inputs[input as usize]);
-        if Source::PREFETCHES && self.count == F::LANES {
+        if self.count == F::LANES {
             prefetch_ahead(from, N);
         }
         // SAFETY: the promise made to `apply`.
@@ -167,7 +104,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
         let to = self.address(self.operands.outputs[output]);
         // SAFETY: the promise made to `apply`. Operands that stream are aligned.
         unsafe {
-            match (self.wants(output), Source::PREFETCHES && self.count == F::LANES) {
+            match (self.wants(output), self.count == F::LANES) {
                 (true, true) => value.store_in_bulk(to, self.operands.streams),
                 (true, false) => value.store(to, self.count),
                 (false, _) => {}
@@ -176,6 +113,7 @@ impl<S: Simd, F: Float, Source: Numbers<F>, const N: usize> Elements
     }
     #[inline(always)]
     fn average(&mut self, average: usize, value: Self::Real) {
+        const { assert!(K::CAN_AVERAGE, "a formula that averages must set CAN_AVERAGE") };
         self.terms[average] = value;
     }
 }

@@ -34,22 +34,8 @@ impl<F: Float> Operands<F> {
     }
 }
 
-/// How a loop goes through a block.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Walk {
-    /// Row by row.
-    Rows,
-    /// As one row, because the samples are short and all treated alike.
-    Flat,
-    /// As one row in which each lane has the numbers of its own sample, which is tiny.
-    Packed,
-}
-
 /// A sample of fewer vectors than this would spend much of its time on its last, partial one.
 const FLAT_VECTORS: usize = 4;
-/// The longest samples that are packed, and the most elements of such a block.
-pub const PACKED_SAMPLE: usize = 4;
-pub const PACKED_BLOCK: usize = 256;
 
 /// Over all of a job's tensors. It spares small jobs from counting their bytes.
 const MOST_BYTES_PER_ELEMENT: usize = (INPUTS + OUTPUTS + 1) * size_of::<f64>();
@@ -64,7 +50,9 @@ pub struct Runner<'a, F> {
     /// A job without a schedule has its lone step, at t = 0.
     pub positions: &'a [u32],
     pub table: &'a [Coefficients<F>],
-    pub walk: Walk,
+    /// Whether a block goes through its loop as one row, because the samples are short and all
+    /// treated alike. That halves the time of a step on a robot's actions of 7 elements.
+    is_flat: bool,
     block_loop: BlockLoop<F>,
     signature: Signature,
     /// The inputs and the outputs that go through scratch.
@@ -84,12 +72,9 @@ impl<'a, F: Float> Runner<'a, F> {
         let alike = matches!(times, HostTimes::Shared(_))
             && signature.averages.is_empty()
             && signature.factors.is_empty();
-        let walk = match job.rank() {
-            None if alike && size < FLAT_VECTORS * F::LANES && job.batch() > 1 => Walk::Flat,
-            None if !alike && size <= PACKED_SAMPLE => Walk::Packed,
-            _ => Walk::Rows,
-        };
-        let in_rows = walk == Walk::Rows && job.run_length() == size;
+        let is_flat =
+            alike && job.rank().is_none() && size < FLAT_VECTORS * F::LANES && job.batch() > 1;
+        let in_rows = !is_flat && job.run_length() == size;
         let stage = |set: Set, (place, tensor): (usize, &Tensor)| {
             let is_usable = (tensor.dtype == F::DTYPE) & (in_rows | tensor.side().is_none());
             if is_usable { set } else { set.with(place) }
@@ -104,7 +89,7 @@ impl<'a, F: Float> Runner<'a, F> {
             settings: job.settings().map(F::round_from),
             positions: job.steps().as_ref().map_or(&[0], |steps| &steps.schedule.positions),
             table: F::table(job),
-            walk,
+            is_flat,
             block_loop,
             signature,
             staged,
@@ -130,12 +115,7 @@ impl<'a, F: Float> Runner<'a, F> {
 
     /// How many whole samples a block holds. Generated noise comes in fours.
     pub fn most_rows(&self) -> usize {
-        let size = self.job.sample_size();
-        let most = match self.walk {
-            Walk::Packed => PACKED_BLOCK / size,
-            _ => Block::capacity::<F>() / size.next_multiple_of(4),
-        };
-        most.min(Block::MOST_ROWS)
+        (Block::capacity::<F>() / self.job.sample_size().next_multiple_of(4)).min(Block::MOST_ROWS)
     }
 
     /// The blocks of a part of a sample. Sums are cut in the same places with or without scratch.
@@ -159,16 +139,16 @@ impl<'a, F: Float> Runner<'a, F> {
         unsafe {
             match self.needs_scratch() {
                 true => self.run_staged(self.block_loop, block, &mut operands, sums, true),
-                false => (self.block_loop)(self, block, &operands, sums),
+                false => (self.block_loop)(self, &self.as_rows(block), &operands, sums),
             }
         }
     }
 
-    /// Runs `block_loop` with no noise, and with `values` as its only output.
+    /// Runs another loop, with no noise and with `values` as its only output.
     ///
     /// # Safety
     /// As for `run`, and `values` must have room for the block, which is one row.
-    pub unsafe fn rank(&self, block: &Block, block_loop: BlockLoop<F>, values: *mut F) {
+    pub unsafe fn run_ahead(&self, block_loop: BlockLoop<F>, block: &Block, values: *mut F) {
         let mut operands = Operands::blank(self.signature, Default::default(), false);
         self.locate(block, &mut operands);
         (operands.signature.outputs, operands.outputs[0].first) = (Set::EMPTY.with(0), values);
@@ -201,6 +181,11 @@ impl<'a, F: Float> Runner<'a, F> {
                 };
             }
         }
+    }
+
+    #[inline(always)]
+    fn as_rows(&self, block: &Block) -> Block {
+        if self.is_flat { Block { rows: 1, length: block.elements(), ..*block } } else { *block }
     }
 
     /// Fills in blank operands, rightly for the tensors that are not staged.
@@ -242,18 +227,17 @@ impl<'a, F: Float> Runner<'a, F> {
                 operands.inputs[place] = dense(slots.input(place));
             }
             if let Some(draw) = self.job.draw().filter(|_| is_last_pass) {
-                let first = slots.input(Input::Noise as usize).cast();
+                let first = slots.input(Input::Noise as usize);
                 let source = noise::Source {
                     draw,
                     times: self.job.steps().map(|_| self.times),
                     sample_size: self.job.sample_size(),
                 };
-                let gaps = self.walk == Walk::Rows;
-                let stride = source.fill::<F>(block, gaps, first, slots.spare(0).cast());
-                operands.inputs[Input::Noise as usize] = Strided { first, stride };
+                source.fill::<F>(block, first.cast(), slots.spare(0).cast());
+                operands.inputs[Input::Noise as usize] = dense(first);
             }
             outputs.iter().for_each(|place| operands.outputs[place] = dense(slots.output(place)));
-            block_loop(self, block, operands, sums);
+            block_loop(self, &self.as_rows(block), operands, sums);
             outputs.iter().for_each(|place| scatter::<F>(self.job, place, block, slots));
         }
     }

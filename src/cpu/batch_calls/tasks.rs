@@ -4,6 +4,7 @@
 //! order. So an average has the same bits on any number of threads and in any batch.
 
 use super::block::Block;
+use super::quantile::{self, SizeOfX0};
 use super::rows;
 use super::runner::{BlockLoop, Runner, Sums};
 use crate::cpu::threads::Threads;
@@ -21,7 +22,6 @@ const TASK: usize = 8192;
 const PARTS: usize = 512;
 /// Rough times on one core, to add to a formula's own. They decide when threads pay.
 const PICOSECONDS_PER_NORMAL: usize = 400;
-const PICOSECONDS_PER_RANK: usize = 1000;
 const PICOSECONDS_PER_SAMPLE: usize = 2000;
 
 /// # Safety
@@ -42,31 +42,25 @@ pub unsafe fn run<K: Formula>(job: Checked) -> Result {
 
 #[inline(always)]
 unsafe fn run_once<K: Formula>(job: Checked) -> Result {
-    let (in_doubles, in_singles) = (rows::apply::<f64, K>, rows::apply::<f32, K>);
     // SAFETY: the promise made to `run`.
     unsafe {
         match job.is_double() {
-            true => run_in::<f64>(job, 2 * K::PICOSECONDS, in_doubles, rows::rank::<f64, K>),
-            false => run_in::<f32>(job, K::PICOSECONDS, in_singles, rows::rank::<f32, K>),
+            true => run_in(job, 2 * K::PICOSECONDS, rows::apply::<f64, K>),
+            false => run_in(job, K::PICOSECONDS, rows::apply::<f32, K>),
         }
     }
 }
 
-unsafe fn run_in<F: Float>(
-    job: Checked,
-    picoseconds: usize,
-    block_loop: BlockLoop<F>,
-    to_rank: BlockLoop<F>,
-) -> Result {
+unsafe fn run_in<F: Float>(job: Checked, picoseconds: usize, block_loop: BlockLoop<F>) -> Result {
     // SAFETY: the promise made to `run`.
     let runner = unsafe { Runner::<F>::new(job, block_loop) }?;
     let per_element = picoseconds
         + job.draw().map_or(0, |_| PICOSECONDS_PER_NORMAL)
-        + job.rank().map_or(0, |_| PICOSECONDS_PER_RANK);
+        + job.rank().map_or(0, |_| SizeOfX0::PICOSECONDS);
     let per_sample = job.sample_size().saturating_mul(per_element).max(PICOSECONDS_PER_SAMPLE);
     let threads = Threads::for_work(per_sample.saturating_mul(job.batch()), Some(job));
     match job.rank() {
-        Some(rank) => return ranked(&runner, threads, rank, to_rank),
+        Some(rank) => return thresholded(&runner, threads, rank),
         None if job.sample_size() <= Block::capacity::<F>() => small_samples(&runner, threads),
         None => large_samples(&runner, threads),
     }
@@ -158,34 +152,26 @@ fn add(left: Sums, right: Sums) -> Sums {
     std::array::from_fn(|average| left[average] + right[average])
 }
 
-/// A task is whole samples, each gone through twice: to rank its values, then to apply the formula.
+/// A task is whole samples, each gone through twice: to find its quantile, then to take the step.
 #[inline(never)]
-fn ranked<F: Float>(
-    runner: &Runner<F>,
-    threads: Threads,
-    rank: usize,
-    to_rank: BlockLoop<F>,
-) -> Result {
+fn thresholded<F: Float>(runner: &Runner<F>, threads: Threads, rank: usize) -> Result {
     let (batch, size) = (runner.job.batch(), runner.job.sample_size());
-    let per_task = TASK.div_ceil(size);
+    let (per_task, room) = (TASK.div_ceil(size), quantile::room_for::<F>(size));
     let tasks = batch.div_ceil(per_task);
-    let mut storage = reserve::<F>(threads.count.min(tasks) * size)?;
+    let mut storage = reserve::<F>(threads.count.min(tasks) * room)?;
     let storage = storage.as_mut_ptr().expose_provenance();
 
     threads.for_each(tasks, |thread, task| {
-        let values =
-            std::ptr::with_exposed_provenance_mut::<F>(storage).wrapping_add(thread * size);
+        let sizes = std::ptr::with_exposed_provenance_mut::<F>(storage).wrapping_add(thread * room);
         for sample in task * per_task..batch.min((task + 1) * per_task) {
-            // SAFETY: this thread alone has the sample, and its `size` elements of the storage.
+            // SAFETY: this thread alone has the sample, and its room in the storage.
             unsafe {
                 for block in runner.blocks(sample, 0..size) {
-                    runner.rank(&block, to_rank, values.add(block.start));
+                    runner.run_ahead(rows::apply::<F, SizeOfX0>, &block, sizes.add(block.start));
                 }
-                let values = std::slice::from_raw_parts_mut(values, size);
-                let (_, &mut below, rest) = values.select_nth_unstable_by_key(rank, F::sort_key);
-                let above = rest.iter().copied().min_by_key(F::sort_key).unwrap_or(below);
+                let order_statistics = quantile::order_statistics(sizes, size, rank);
                 for block in runner.blocks(sample, 0..size) {
-                    runner.run(&block, &mut [], [below, above]);
+                    runner.run(&block, &mut [], order_statistics);
                 }
             }
         }

@@ -2,11 +2,12 @@
 
 use crate::cpu::threads::Threads;
 use crate::cpu::vectors::float::Float;
-use crate::cpu::vectors::lanes::{Lanes, is_medium, is_wide};
+use crate::cpu::vectors::lanes::{Lanes, is_wide};
+use crate::cpu::vectors::level::with_instructions;
 use crate::cpu::vectors::memory::{self, VECTOR};
 use crate::math::curve::Scalars;
+use crate::math::real::Real;
 use fearless_simd::prelude::*;
-use std::ops::Range;
 
 /// The least that is worth a task.
 const TASK_BYTES: usize = 64 << 10;
@@ -37,13 +38,6 @@ impl<F> Arrays<F> {
 }
 
 impl<F: Float> Arrays<F> {
-    /// The largest of the first `most` values of v, or 0 if that is larger.
-    pub(super) fn largest_of_the_first(self, most: usize) -> f64 {
-        // SAFETY: these elements are below `count`.
-        (0..self.count.min(most))
-            .fold(0.0, |largest: f64, i| largest.max(unsafe { *self.v.add(i) }.into()))
-    }
-
     #[inline(always)]
     pub(super) fn split(self, step: &Scalars, run: impl Fn(Self, &Scalars) + Sync) {
         if self.count * size_of::<F>() <= TASK_BYTES {
@@ -84,37 +78,58 @@ impl<F: Float> Arrays<F> {
         let long = self.count >= 16 * F::LANES;
         let (mut done, mut with_care) =
             (0, if long { self.out.align_offset(VECTOR) } else { self.count });
-        while done < self.count {
+        loop {
             let end = self.count.min(done + with_care);
-            // SAFETY: `end` is `count`, or else aligned and below it.
-            done = unsafe {
-                self.map_singly(simd, &function, done..end);
-                if const { is_wide::<S>() } {
-                    self.map_quickly::<S, 4>(simd, &function, end)
-                } else if const { is_medium::<S>() } {
-                    self.map_quickly::<S, 2>(simd, &function, end)
-                } else {
-                    self.map_quickly::<S, 1>(simd, &function, end)
-                }
-            };
+            while done < end {
+                let count = F::LANES.min(end - done);
+                // SAFETY: these elements are below `count`.
+                unsafe { self.map_one(simd, &function, done, count) };
+                done += count;
+            }
+            if done == self.count {
+                break;
+            }
+            // SAFETY: `with_care` has aligned `out`, or was whole vectors.
+            done = unsafe { self.map_quickly(simd, function, done) };
             // Where most vectors need care, trying the quick way only wastes time. So a try that
             // failed at once is followed by a long careful run, and any other by a short one.
-            with_care = if done == end { 16 * F::LANES } else { 2 * F::LANES };
+            with_care = if done == end { 16 * F::LANES } else { 4 * F::LANES };
         }
         if self.streaming {
             memory::finish_streaming();
         }
     }
 
-    /// Returns the first element that is left over or needs more care.
+    /// Returns the first element that is left over or needs more care. It is out of line, so that it
+    /// has the registers to itself.
     ///
     /// # Safety
-    /// `done` must be `count`, or an element at which `out` is aligned.
-    #[inline(always)]
-    unsafe fn map_quickly<S: Simd, const N: usize>(
+    /// `out` must be aligned at `done`.
+    #[inline(never)]
+    unsafe fn map_quickly<S: Simd>(
         self,
         simd: S,
-        function: &impl Function<F>,
+        function: impl Function<F>,
+        done: usize,
+    ) -> usize {
+        // SAFETY: the caller's promise.
+        with_instructions(
+            simd,
+            #[inline(always)]
+            move || unsafe {
+                match const { is_wide::<S>() || size_of::<F>() == 4 } {
+                    true => self.map_in_groups::<S, 4>(simd, function, done),
+                    false => self.map_in_groups::<S, 2>(simd, function, done),
+                }
+            },
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn map_in_groups<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        function: impl Function<F>,
         mut done: usize,
     ) -> usize {
         while done + N * F::LANES <= self.count {
@@ -131,24 +146,6 @@ impl<F: Float> Arrays<F> {
             done += N * F::LANES;
         }
         done
-    }
-
-    /// # Safety
-    /// The range must end by `count`.
-    #[inline(always)]
-    unsafe fn map_singly<S: Simd>(
-        self,
-        simd: S,
-        function: &impl Function<F>,
-        mut range: Range<usize>,
-    ) {
-        while range.start < range.end {
-            // SAFETY: these elements are in the range.
-            unsafe {
-                self.map_one(simd, function, range.start, F::LANES.min(range.end - range.start))
-            };
-            range.start += F::LANES;
-        }
     }
 
     /// # Safety
@@ -170,7 +167,7 @@ impl<F: Float> Arrays<F> {
 }
 
 /// What becomes of v.
-pub trait Function<F: Float> {
+pub trait Function<F: Float>: Copy {
     fn for_any_v<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F>;
     fn largest_quick_v(&self) -> f64;
     /// What `for_any_v` would give for an |v| that is no larger, or None if it cannot tell.

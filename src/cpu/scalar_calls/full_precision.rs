@@ -1,54 +1,66 @@
 //! The variance with all of its digits.
 
 use super::arrays::{Arrays, Function};
-use super::degree::by_degree;
 use crate::cpu::vectors::{float::Float, lanes::Lanes, level::with_simd};
 use crate::math::curve::{Curve, Scalars};
 use crate::math::exp::scaled_exp_in_range;
-use crate::math::near_zero::{InPowersOfV, exact_short_exps};
+use crate::math::near_zero::{InPowersOfV, exact_short_exps, largest_v_for};
 use crate::math::real::Real;
-use crate::math::variance::{variance, variance_by};
+use crate::math::variance::variance;
 use fearless_simd::prelude::*;
+use std::cell::OnceCell;
 use std::f64::consts::LN_2;
 
 pub fn full_precision<F: Float>(arrays: Arrays<F>, step: &Scalars) {
-    arrays.split(step, |arrays, step| with_simd!(simd => full_precision_part(simd, arrays, step)));
+    arrays.split(step, |arrays, step| {
+        with_simd!(simd => if const { size_of::<F>() == 8 } {
+            by_gap::<_, F, 4, 6, 9>(simd, arrays, step)
+        } else {
+            by_gap::<_, F, 2, 3, 6>(simd, arrays, step)
+        })
+    });
 }
 
+/// The three constants are the degrees on offer.
 #[inline(always)]
-fn full_precision_part<S: Simd, F: Float>(simd: S, arrays: Arrays<F>, step: &Scalars) {
-    let (curve, short_exps) = (step.curve(), exact_short_exps::<Lanes<S, F>>());
-    let Curve { middle, half_gap, .. } = curve;
-    let width = if InPowersOfV::largest_v_for(middle) > 0.0 { half_gap } else { f64::INFINITY };
-    macro_rules! map_by_degree {
-        ($degrees:tt) => {
-            by_degree!(
-                degree in $degrees of short_exps,
-                width,
-                {
-                    let polynomial = InPowersOfV::new(&short_exps[degree], degree, middle, half_gap);
-                    arrays.map(simd, NearZero { polynomial, curve })
-                },
-                arrays.map(simd, curve)
-            )
-        };
-    }
-    if const { Lanes::<S, F>::DOUBLE } {
-        map_by_degree!([3, 4, 5, 6, 7, 9])
+fn by_gap<S: Simd, F: Float, const LOW: usize, const MIDDLE: usize, const HIGH: usize>(
+    simd: S,
+    arrays: Arrays<F>,
+    step: &Scalars,
+) {
+    let ([half_gap, middle], exps) = (step.narrow_curve(), exact_short_exps::<Lanes<S, F>>());
+    let curve = &OnceCell::new();
+    if !exps[HIGH].suits(half_gap) || largest_v_for(middle) == 0.0 {
+        arrays.map(simd, step.curve())
+    } else if exps[LOW].suits(half_gap) {
+        let polynomial = InPowersOfV::<LOW>::new(exps, middle, half_gap);
+        arrays.map(simd, NearZero { polynomial, step, curve })
+    } else if exps[MIDDLE].suits(half_gap) {
+        let polynomial = InPowersOfV::<MIDDLE>::new(exps, middle, half_gap);
+        arrays.map(simd, NearZero { polynomial, step, curve })
     } else {
-        map_by_degree!([1, 2, 3, 4, 6])
+        let polynomial = InPowersOfV::<HIGH>::new(exps, middle, half_gap);
+        arrays.map(simd, NearZero { polynomial, step, curve })
     }
 }
 
-struct NearZero {
-    polynomial: InPowersOfV,
-    curve: Curve<f64>,
+#[derive(Clone, Copy)]
+struct NearZero<'a, const DEGREE: usize> {
+    polynomial: InPowersOfV<DEGREE>,
+    step: &'a Scalars,
+    /// Only a huge v needs it.
+    curve: &'a OnceCell<Curve<f64>>,
 }
 
-impl<F: Float> Function<F> for NearZero {
+impl<F: Float, const DEGREE: usize> Function<F> for NearZero<'_, DEGREE> {
     #[inline(always)]
     fn for_any_v<S: Simd>(&self, v: Lanes<S, F>) -> Lanes<S, F> {
-        variance_by(&self.polynomial, v, &self.curve.in_lanes_like(v))
+        Real::patch(
+            v.abs().le(v.constant(self.polynomial.largest_v)),
+            [self.polynomial.at(v)],
+            #[inline(always)]
+            || [self.curve.get_or_init(|| self.step.curve()).for_any_v(v)],
+        )[0]
     }
     #[inline(always)]
     fn largest_quick_v(&self) -> f64 {
@@ -56,7 +68,7 @@ impl<F: Float> Function<F> for NearZero {
     }
     #[inline(always)]
     fn quickly<S: Simd, const N: usize>(&self, v: Lanes<S, F, N>) -> Option<Lanes<S, F, N>> {
-        Some(self.polynomial.at(v).0)
+        Some(self.polynomial.at(v))
     }
 }
 

@@ -1,15 +1,15 @@
 //! The variance rounded to 6 decimals.
 
 use super::arrays::{Arrays, Function};
-use super::degree::by_degree;
-use crate::cpu::vectors::{lanes::Lanes, level::with_simd};
+use crate::cpu::vectors::{
+    lanes::Lanes,
+    level::{with_instructions, with_simd},
+};
 use crate::math::curve::{Curve, Scalars};
-use crate::math::rounded::{self, Definition, Estimate, NarrowGap, WideGap};
+use crate::math::real::Real;
+use crate::math::rounded::{Definition, Estimate, NarrowGap, SHORT_EXPS, WideGap};
 use fearless_simd::{f64x8, prelude::*};
 use std::cell::OnceCell;
-
-/// An estimate leaves one variance of this size in 50 in doubt.
-const LARGEST_ESTIMATED: f64 = 30.0;
 
 pub fn rounded(arrays: Arrays<f64>, step: &Scalars) {
     arrays.split(step, |arrays, step| with_simd!(simd => rounded_part(simd, arrays, step)));
@@ -17,20 +17,16 @@ pub fn rounded(arrays: Arrays<f64>, step: &Scalars) {
 
 #[inline(always)]
 fn rounded_part<S: Simd>(simd: S, arrays: Arrays<f64>, step: &Scalars) {
-    let Curve { middle, half_gap, .. } = step.curve();
+    let [half_gap, middle] = step.narrow_curve();
     let exact = &LazyDefinition { step, made: OnceCell::new() };
-    by_degree!(
-        degree in [2, 3, 4, 5, 7] of rounded::SHORT_EXPS,
-        half_gap,
-        arrays.map(simd, Rounded { estimate: NarrowGap::new(middle, half_gap, degree), exact }),
-        // The estimate cannot settle the millionths of a large variance. If the first few elements
-        // have one then many will, and it is quicker to start from the definition. Only speed
-        // depends on this guess, so 32 elements are enough.
-        match middle * (half_gap * arrays.largest_of_the_first(32)).exp() > LARGEST_ESTIMATED {
-            false => arrays.map(simd, Rounded { estimate: WideGap::new(middle, half_gap), exact }),
-            true => arrays.map(simd, Rounded { estimate: Definition::new(step), exact }),
-        }
-    )
+    if SHORT_EXPS[3].suits(half_gap) {
+        arrays.map(simd, Rounded { estimate: NarrowGap::<3>::new(middle, half_gap), exact })
+    } else if SHORT_EXPS[5].suits(half_gap) {
+        arrays.map(simd, Rounded { estimate: NarrowGap::<5>::new(middle, half_gap), exact })
+    } else {
+        let Curve { middle, half_gap, .. } = step.curve();
+        arrays.map(simd, Rounded { estimate: WideGap::new(middle, half_gap), exact })
+    }
 }
 
 /// Most calls never need its two logarithms.
@@ -39,12 +35,13 @@ struct LazyDefinition<'a> {
     made: OnceCell<Definition>,
 }
 
+#[derive(Clone, Copy)]
 struct Rounded<'a, E> {
     estimate: E,
     exact: &'a LazyDefinition<'a>,
 }
 
-impl<E: Estimate> Function<f64> for Rounded<'_, E> {
+impl<E: Estimate + Copy> Function<f64> for Rounded<'_, E> {
     #[inline(always)]
     fn for_any_v<S: Simd>(&self, v: Lanes<S, f64>) -> Lanes<S, f64> {
         let in_range = v.is_clearly_within(self.estimate.largest_v());
@@ -67,7 +64,8 @@ impl<E: Estimate> Function<f64> for Rounded<'_, E> {
 /// Out of line, so that the loops keep their constants in registers.
 #[inline(never)]
 fn by_definition<S: Simd>(v: f64x8<S>, lazy: &LazyDefinition) -> f64x8<S> {
-    v.simd.vectorize(
+    with_instructions(
+        v.simd,
         #[inline(always)]
         || {
             let definition = lazy.made.get_or_init(|| Definition::new(lazy.step));

@@ -59,7 +59,6 @@ unsafe fn convert_each<A: Copy, B>(
     }
 }
 
-/// Here and in `to_f16`, the AVX-512 loop makes an f16 step a fifth faster than the AVX2 one alone.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables, unused_mut))]
 unsafe fn from_f16<S: Simd>(simd: S, from: *const f16, to: *mut f32, count: usize) {
@@ -67,17 +66,9 @@ unsafe fn from_f16<S: Simd>(simd: S, from: *const f16, to: *mut f32, count: usiz
     // SAFETY: the promise made to `widen`, with instructions that `simd` proves are there.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        {
-            while simd.level().as_avx512().is_some() && done + 16 <= count {
-                let halves = _mm256_loadu_si256(from.add(done).cast());
-                _mm512_storeu_ps(to.add(done), _mm512_cvtph_ps(halves));
-                done += 16;
-            }
-            while simd.level().as_avx2().is_some() && done + 8 <= count {
-                let halves = _mm_loadu_si128(from.add(done).cast());
-                _mm256_storeu_ps(to.add(done), _mm256_cvtph_ps(halves));
-                done += 8;
-            }
+        while simd.level().as_avx2().is_some() && done + 8 <= count {
+            _mm256_storeu_ps(to.add(done), _mm256_cvtph_ps(_mm_loadu_si128(from.add(done).cast())));
+            done += 8;
         }
         convert_each(from.add(done), to.add(done), count - done, f16::to_f32);
     }
@@ -90,18 +81,11 @@ unsafe fn to_f16<S: Simd>(simd: S, from: *const f32, to: *mut f16, count: usize)
     // SAFETY: the promise made to `narrow`, with instructions that `simd` proves are there.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        {
-            const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
-            while simd.level().as_avx512().is_some() && done + 16 <= count {
-                let halves = _mm512_cvtps_ph::<NEAREST>(_mm512_loadu_ps(from.add(done)));
-                _mm256_storeu_si256(to.add(done).cast(), halves);
-                done += 16;
-            }
-            while simd.level().as_avx2().is_some() && done + 8 <= count {
-                let halves = _mm256_cvtps_ph::<NEAREST>(_mm256_loadu_ps(from.add(done)));
-                _mm_storeu_si128(to.add(done).cast(), halves);
-                done += 8;
-            }
+        while simd.level().as_avx2().is_some() && done + 8 <= count {
+            let narrow =
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.add(done)));
+            _mm_storeu_si128(to.add(done).cast(), narrow);
+            done += 8;
         }
         convert_each(from.add(done), to.add(done), count - done, f16::from_f32);
     }

@@ -1,6 +1,6 @@
 //! The two types that arithmetic is done in.
 
-use super::memory::VECTOR;
+use super::{fma, memory::VECTOR};
 use crate::job::{Checked, Dtype};
 use crate::math::coefficients::Coefficients;
 use fearless_simd::{SimdFloatElement, f32x16, f64x8, prelude::*, u8x64};
@@ -17,10 +17,16 @@ pub trait Float: SimdFloatElement + Into<f64> + Send + Sync + 'static {
     fn table(job: Checked<'_>) -> &[Coefficients<Self>];
     /// Eight doubles with the same sum.
     fn as_doubles<S: Simd>(vector: Self::Vector<S>) -> f64x8<S>;
+    /// `a * b + c` rounded once, on a processor that has no instruction for it.
+    fn emulated_mul_add<S: Simd>(
+        a: Self::Vector<S>,
+        b: Self::Vector<S>,
+        c: Self::Vector<S>,
+    ) -> Self::Vector<S>;
 }
 
 macro_rules! float {
-    ($float:ty, $vector:ident, $dtype:ident, $table:ident, |$value:ident| $as_doubles:expr) => {
+    ($float:ty, $vector:ident, $dtype:ident, $table:ident, $mul_add:ident, |$value:ident| $as_doubles:expr) => {
         impl Float for $float {
             type Vector<S: Simd> = $vector<S>;
             const DTYPE: Dtype = Dtype::$dtype;
@@ -45,8 +51,16 @@ macro_rules! float {
             fn as_doubles<S: Simd>($value: Self::Vector<S>) -> f64x8<S> {
                 $as_doubles
             }
+            #[inline(always)]
+            fn emulated_mul_add<S: Simd>(
+                a: $vector<S>,
+                b: $vector<S>,
+                c: $vector<S>,
+            ) -> $vector<S> {
+                fma::$mul_add(a, b, c)
+            }
         }
     };
 }
-float!(f32, f32x16, F32, singles, |vector| vector.widen().0 + vector.widen().1);
-float!(f64, f64x8, F64, doubles, |vector| vector);
+float!(f32, f32x16, F32, singles, through_doubles, |vector| vector.widen().0 + vector.widen().1);
+float!(f64, f64x8, F64, doubles, for_any_values, |vector| vector);

@@ -22,11 +22,6 @@ pub const fn is_wide<S: Simd>() -> bool {
     S::u8s::LEN == VECTOR
 }
 
-/// Whether a vector is two registers.
-pub const fn is_medium<S: Simd>() -> bool {
-    S::u8s::LEN == VECTOR / 2
-}
-
 /// Whether fused multiply-adds are emulated, which is so slow that no loop is tuned for it.
 pub const fn emulates_fma<S: Simd>() -> bool {
     cfg!(target_arch = "x86_64") && S::u8s::LEN == 16
@@ -121,21 +116,6 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
         all.all_true()
     }
 
-    /// Whether every lane's size is below `limit` by its top 32 bits alone, which compare as
-    /// integers. That takes fewer instructions than comparing each vector, and a NaN counts as huge.
-    #[inline(always)]
-    pub fn is_clearly_within(self, limit: f64) -> bool {
-        let top_bits = self.to_bits().constant(0x7FFF_FFFF << (8 * size_of::<F>() - 32));
-        let sizes = self.to_bits() & top_bits;
-        let mut largest = sizes.0[0].to_bytes().bitcast::<i32x16<S>>();
-        for size in &sizes.0[1..] {
-            largest = largest.max(size.to_bytes().bitcast::<i32x16<S>>());
-        }
-        let limit =
-            if Self::DOUBLE { (limit.to_bits() >> 32) as u32 } else { (limit as f32).to_bits() };
-        largest.simd_lt(limit as i32).all_true()
-    }
-
     /// Zeroes all but the first `count` lanes, if they do not fill a vector.
     #[inline(always)]
     pub fn zeroed_from(self, count: usize) -> Self {
@@ -192,7 +172,9 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         if const { emulates_fma::<S>() } {
-            return emulated_mul_add(self, factor, addend);
+            return Self(
+                per_vector!(i => F::emulated_mul_add(self.0[i], factor.0[i], addend.0[i])),
+            );
         }
         Self(per_vector!(i => self.0[i].mul_add_precise(factor.0[i], addend.0[i])))
     }
@@ -237,6 +219,20 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
     fn from_bits(bits: Self::Bits) -> Self {
         Self(per_vector!(i => F::Vector::from_bits(bits.0[i])))
     }
+    /// It goes by the top 32 bits alone, which compare as integers. That takes fewer instructions than
+    /// comparing each vector, and a NaN counts as huge.
+    #[inline(always)]
+    fn is_clearly_within(self, limit: f64) -> bool {
+        let top_bits = self.to_bits().constant(0x7FFF_FFFF << (8 * size_of::<F>() - 32));
+        let sizes = self.to_bits() & top_bits;
+        let mut largest = sizes.0[0].to_bytes().bitcast::<i32x16<S>>();
+        for size in &sizes.0[1..] {
+            largest = largest.max(size.to_bytes().bitcast::<i32x16<S>>());
+        }
+        let limit =
+            if Self::DOUBLE { (limit.to_bits() >> 32) as u32 } else { (limit as f32).to_bits() };
+        largest.simd_lt(limit as i32).all_true()
+    }
     #[inline(always)]
     fn patch<const RESULTS: usize>(
         keep: Self::Mask,
@@ -264,16 +260,6 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
         }
         Self::patch(condition, results, if_false)
     }
-}
-
-/// Without FMA instructions this is a hundred others, too many to inline at every use.
-#[inline(never)]
-fn emulated_mul_add<S: Simd, F: Float, const N: usize>(
-    value: Lanes<S, F, N>,
-    factor: Lanes<S, F, N>,
-    addend: Lanes<S, F, N>,
-) -> Lanes<S, F, N> {
-    Lanes(per_vector!(i => value.0[i].mul_add_precise(factor.0[i], addend.0[i])))
 }
 
 impl<S: Simd, F: Float, const N: usize> Bits for Words<S, F, N> {

@@ -1,6 +1,7 @@
 //! Which SIMD instructions to use.
 
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd};
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// Its numbers are those of LIPV_SIMD_*.
@@ -48,16 +49,33 @@ pub fn current() -> Tier {
     }
 }
 
+/// Runs `work` as a function with the level's instructions.
+#[inline(always)]
+pub fn with_instructions<S: Simd, T>(simd: S, work: impl FnOnce() -> T) -> T {
+    #[repr(align(64))]
+    struct Line(#[allow(dead_code)] MaybeUninit<u8>);
+
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            // The compiler would spill vectors to a stack that is aligned to only 16 bytes. In one
+            // process out of several, a spill then straddles two pages and doubles a loop's time.
+            std::hint::black_box(&mut Line(MaybeUninit::uninit()));
+            work()
+        },
+    )
+}
+
 /// Compiles `$body` for each tier, with `$simd` as its token, and runs the one in use.
 macro_rules! with_simd {
     ($simd:ident => $body:expr) => {
-        with_simd!(without_its_instructions $simd => fearless_simd::Simd::vectorize(
+        with_simd!(without_its_instructions $simd => $crate::cpu::vectors::level::with_instructions(
             $simd,
             #[inline(always)]
             move || $body,
         ))
     };
-    // For a body that only chooses, and calls `vectorize` itself.
+    // For a body that only chooses, and calls `with_instructions` itself.
     (without_its_instructions $simd:ident => $body:expr) => {{
         macro_rules! run_with {
             ($token:expr) => {{

@@ -2,6 +2,7 @@
 
 pub(super) mod convert;
 pub(super) mod float;
+mod fma;
 pub(super) mod lanes;
 pub mod level;
 pub(super) mod memory;
