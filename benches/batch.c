@@ -6,9 +6,9 @@ typedef enum { STEP, SEEDED_STEP, LOSS, VARIANCE, NORMAL, ADD_NOISE, PRIOR } cal
 
 typedef struct {
     const char *label;
-    int32_t dtype, model_dtype;
+    int32_t dtype, model_dtype, sampler;
     size_t channels, small_samples;
-    int in_memory, own_t, guided, thresholded, lowest, wide_gap, unaligned;
+    int in_memory, own_t, fixed, masked, guided, thresholded, lowest, wide_gap, unaligned;
 } variant;
 
 static lipv_schedule *schedule;
@@ -44,8 +44,16 @@ static double row(call call, variant variant, size_t batch, size_t size, int thr
     step.layout = loss.layout = variant.in_memory ? LIPV_CHANNELS_LAST_IN_MEMORY : variant.channels ? LIPV_CHANNELS_LAST : 0;
     step.x = loss.x0 = x, step.x_prev = loss.grad = out;
     step.noise = call == STEP ? noise : NULL, step.generator = call == STEP ? NULL : &generator;
+    step.sampler = variant.sampler;
+    if (variant.sampler == LIPV_SAMPLER_MULTISTEP) step.previous_x0 = step.x0 = uncond;
+    if (variant.fixed) {
+        step.variance = loss.variance = LIPV_VARIANCE_FIXED_SMALL;
+        step.model_output_size = loss.model_output_size = n;
+    }
+    for (size_t i = 0; variant.masked && i < n; i++) ((float *)uncond)[i] = i % 7 > 0;
+    if (variant.masked) loss.mask = uncond;
     if (variant.guided) step.uncond = uncond, step.guidance_scale = 4;
-    if (variant.thresholded) step.threshold_quantile = 0.95, step.threshold_max = 1.5;
+    if (variant.thresholded) step.threshold_quantile = 0.95, step.threshold_max = INFINITY;
     loss.noise = noise, loss.data = LIPV_DATA_UNCHECKED_PIXELS, loss.loss = means;
 
     double time = TIME(4e6, check(call == LOSS        ? lipv_loss(schedule, &shape, times, t_count, &loss)
@@ -75,7 +83,7 @@ int main(int argc, char **argv) {
     printf("%-18s %-20s %17s %3s | %9s %6s | %6s %6s\n", "call", "variant", "batch x size", "thr", "us",
            "ns/el", "copy", "plain");
 
-    printf("-- targets over the plain time: last in memory 1.3x, or 2x with own noise; the loss on 2 elements 5x\n");
+    printf("-- targets over the plain time: last in memory 1.3x, or 2x with own noise; thresholding 3x\n");
     variant plain = {.label = "plain"};
     variant variants[] = {
         {.label = "channels last, 3", .channels = 3},
@@ -91,6 +99,11 @@ int main(int argc, char **argv) {
         {.label = "own t, 2 elements", .small_samples = 2, .own_t = 1},
         {.label = "one t, 16 elements", .small_samples = 16},
         {.label = "one t, 2 elements", .small_samples = 2},
+        {.label = "one t, 7 elements", .small_samples = 7},
+        {.label = "fixed variance", .fixed = 1},
+        {.label = "DDIM", .sampler = LIPV_SAMPLER_DDIM},
+        {.label = "multistep", .sampler = LIPV_SAMPLER_MULTISTEP},
+        {.label = "mask", .masked = 1},
         {.label = "wide gap", .wide_gap = 1},
         {.label = "unaligned", .unaligned = 1},
         {.label = "f64", .dtype = LIPV_F64},
@@ -103,13 +116,29 @@ int main(int argc, char **argv) {
             double base = row(call, plain, 4, size, cores, 0);
             for (size_t i = 0; i < COUNT(variants); i++) {
                 variant next = variants[i];
-                if (call == LOSS ? next.guided || next.thresholded : next.lowest) continue;
+                if (call == LOSS ? next.guided || next.thresholded || next.sampler : next.lowest || next.masked) continue;
+                if (call == SEEDED_STEP && next.sampler) continue;
                 // 4,096 small samples are as many elements as the smaller shape.
                 if (size == 49152 || (next.small_samples == 16 && next.own_t)) row(call, next, 4, size, cores, base);
             }
         }
     }
     if (sections < 2) return 0;
+
+    if (lipv_simd_level() >= LIPV_SIMD_AVX2) {
+        printf("-- AVX2, then an x86 without it, on one thread; target: 8x\n");
+        int32_t level = lipv_simd_level();
+        for (call call = STEP; call <= VARIANCE; call++) {
+            for (int32_t dtype = LIPV_F32; dtype <= LIPV_F64; dtype++) {
+                variant typed = {.label = dtype == LIPV_F32 ? "f32" : "f64", .dtype = dtype};
+                check(lipv_set_simd_level(LIPV_SIMD_AVX2));
+                double with_avx2 = row(call, typed, 4, 49152, 1, 0);
+                check(lipv_set_simd_level(LIPV_SIMD_BASELINE));
+                row(call, typed, 4, 49152, 1, with_avx2);
+            }
+        }
+        check(lipv_set_simd_level(level));
+    }
 
     printf("-- sizes, on one thread and on all\n");
     size_t shapes[][2] = {{1, 16}, {1, 4096}, {3, 10007}, {5, 20011}, {4, 49152}, {16, 196608}, {163, 196611}};

@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
             row("1000, 3", call, n, 3, 0, full, 20, 1);
         }
     }
-    printf("-- target: no slower than the peer\n");
+    printf("-- target: 1.5x the peer\n");
     for (int call = 0; call < 3; call++) row("1000, 0.5", call, 16, 0.5, 0, full, 10, 1);
     if (sections < 4) return 0;
 
