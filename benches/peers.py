@@ -47,8 +47,8 @@ def loss(xp: Any, data: str, output: Any, x0: Any, noise: Any, t: Any, table: An
     """The batch's mean hybrid loss."""
     _, x0_from_epsilon, mean_x0, _, low, gap, t = _columns(table, t, x0)
     epsilon, v = output[:, : x0.shape[1]], output[:, x0.shape[1] :]
-    stopped = epsilon.detach() if xp is torch else jax.lax.stop_gradient(epsilon)
-    error, rise = x0_from_epsilon * (noise - stopped), (v + 1) / 2 * gap
+    stop = {torch: torch.detach, jnp: jax.lax.stop_gradient, numpy: numpy.asarray}[xp]
+    error, rise = x0_from_epsilon * (noise - stop(epsilon)), (v + 1) / 2 * gap
     shrink = xp.exp(-rise)
     squared = (mean_x0 * error) ** 2 * xp.exp(-low) * shrink
     if data == "continuous":

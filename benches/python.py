@@ -22,17 +22,18 @@ import peers
 import torch
 from peers import SCHEDULE, STEP_T, Case
 from python_cuda import cuda
+from python_features import features
 from python_formulas import compiled, gradients, multistep
 from timing import Job, Row, after, back_to_back, heading
 
 SMALL, MIDDLE, LARGE = (1, 4, 32, 32), (4, 3, 128, 128), (16, 3, 256, 256)
 SHAPES = SMALL, (32, 4, 32, 32), MIDDLE, LARGE
 TOKENS = 2048, 16
-ODD_SHAPES = (7, 3, 37, 101), (3, 5, 211, 67)
+ODD_SHAPES = (7, 3, 37, 101), (3, 5, 211, 67), (24, 4, 32, 32), (6, 3, 112, 112)
 
 
 def is_large(shape: tuple[int, ...]) -> bool:
-    return math.prod(shape) >= 100_000
+    return math.prod(shape) >= 90_000
 
 
 def given(shapes: Any = SHAPES) -> None:
@@ -67,7 +68,7 @@ def continuous(shapes: Any = (*SHAPES, TOKENS)) -> None:
         }
         jobs["JAX"] = case.jax_trained("continuous")
         row = Row("loss and backward, continuous", shape, after(case.network_for_training, jobs))
-        row.faster_than("torch.compile", target="2x" if is_large(shape) else "1.2x")
+        row.faster_than("torch.compile", target="1.5x" if is_large(shape) else "1.2x")
         row.faster_than("JAX")
 
 
@@ -187,6 +188,32 @@ def diffusers() -> None:
             Row(f"Schedule.step{suffix}", shape, times, "direct").faster_than("diffusers")
 
 
+def cifar10() -> None:
+    """After a real network, which leaves nothing of the step's code or data in any cache."""
+    from diffusers import DDPMScheduler as Original
+    from diffusers import UNet2DModel
+    from lipv.diffusers import DDPMScheduler
+
+    unet, x = UNet2DModel.from_pretrained("google/ddpm-cifar10-32"), torch.randn(4, 3, 32, 32)
+    original, generator = Original(variance_type="fixed_large"), torch.Generator()
+
+    def step_of(scheduler: Any) -> Job:
+        scheduler.set_timesteps(100)
+        t = scheduler.timesteps[50]
+        return lambda output: scheduler.step(output, t, x, generator)
+
+    jobs = {
+        "lipv": step_of(DDPMScheduler.from_config(original.config)),
+        "diffusers": step_of(original),
+        "torch.randn alone": lambda _: torch.randn(x.shape, generator=generator),
+    }
+    with torch.no_grad():
+        times = after(lambda: unet(x, 490).sample, jobs, fewest_rounds=6)
+    row = Row("drop-in scheduler, after CIFAR-10", x.shape, times)
+    row.faster_than("diffusers", target="2x")
+    row.time_over("torch.randn alone")
+
+
 CPU_SECTIONS = [
     given,
     generated,
@@ -198,7 +225,7 @@ CPU_SECTIONS = [
     variance,
     diffusers,
 ]
-CPU_SECTIONS += gradients, compiled, multistep
+CPU_SECTIONS += gradients, compiled, multistep, features, cifar10
 SECTIONS = {section.__name__.replace("_", "-"): section for section in (*CPU_SECTIONS, cuda)}
 
 

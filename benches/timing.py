@@ -11,12 +11,15 @@ Job = Callable[[Any], Any]
 
 Network = Callable[[], Any]
 
-SECONDS_FOR_A_CASE = 1.5
-FEWEST_ROUNDS = 5
 CALLS_IN_A_TURN = 4
 
 
-def after(network: Network | dict[str, Network], jobs: dict[str, Job]) -> dict[str, float]:
+def after(
+    network: Network | dict[str, Network],
+    jobs: dict[str, Job],
+    fewest_rounds: int = 5,
+    seconds: float = 1.5,
+) -> dict[str, float]:
     """Each job's median microseconds for one call, made straight after the network's.
 
     The jobs take short turns in a shuffled order, so all of them meet the same machine. They share
@@ -27,8 +30,8 @@ def after(network: Network | dict[str, Network], jobs: dict[str, Job]) -> dict[s
         job(networks[name]())
     times: dict[str, list[int]] = {name: [] for name in jobs}
     order, shuffler = list(jobs), random.Random(0)
-    rounds, end = 0, time.perf_counter() + SECONDS_FOR_A_CASE
-    while rounds < FEWEST_ROUNDS or time.perf_counter() < end:
+    rounds, end = 0, time.perf_counter() + seconds
+    while rounds < fewest_rounds or time.perf_counter() < end:
         rounds += 1
         for name in shuffler.sample(order, len(order)):
             turn = [_nanoseconds(jobs[name], networks[name]()) for _ in range(CALLS_IN_A_TURN)]
