@@ -1,6 +1,6 @@
 """Gets at the memory of NumPy arrays, and makes new ones."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import addressof, c_char, c_void_p
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,19 +61,15 @@ class Memory:
             raise Error(f"{name} must be a dense array of real numbers, but is a {found}")
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
-    def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
-        """Adopts `arrays` in place. Equal descriptions get equal answers from the next five."""
-        description: list[Hashable] = []
-        for array in arrays:
-            if array is None:
-                description.append(None)
-                continue
-            if type(array) is not ndarray or (dtype := array.dtype) not in CODES:
-                index = len(description)
-                array = arrays[index] = self.adopt(names[index], array)
-                dtype = array.dtype
-            description.append((array.shape, dtype, array.flags.num))
-        return description
+    def adopt_each(self, names: Sequence[str], values: Sequence[Any]) -> list[Array]:
+        return [x if x is None else self.adopt(names[i], x) for i, x in enumerate(values)]
+
+    def describe(self, arrays: Sequence[Array]) -> Sequence[Any]:
+        """Equal descriptions get equal answers from `adopt` and the next five.
+
+        For a value that has yet to be adopted, it may raise any error.
+        """
+        return [a if a is None else (type(a), a.shape, a.dtype, a.flags.num) for a in arrays]
 
     def code(self, array: Array, /) -> int:
         """The element type in which to compute. Integers count as doubles."""
@@ -161,6 +157,12 @@ def whole_numbers(name: str, value: Any) -> Array:
         if not numpy.all((doubles == doubles.round()) & (abs(doubles) < 2**63)):
             raise Error(f"{name} must hold whole numbers of at most 63 bits")
     return array.astype(_INT64, copy=False)
+
+
+def copy_of_times(t: Any) -> Any:
+    """An int or a NumPy array, which the caller cannot change."""
+    array = whole_numbers("t", t)
+    return array.copy() if array.ndim else array.item()
 
 
 def as_given(result: Array, given: Any) -> Array:

@@ -30,7 +30,6 @@ class Coefficients(NamedTuple):
     gap: float | Array
 
 
-_FIELDS = len(Coefficients._fields)
 _STEP_SIZE = sizeof(_abi.lipv_coefficients)
 _read_step = attrgetter(*Coefficients._fields)
 
@@ -123,12 +122,6 @@ class Chain:
         step = _abi.lipv_coefficients(_STEP_SIZE)
         check(library.lipv_schedule_at(self.handle, t, byref(step)))
         return Coefficients._make(_read_step(step))
-
-    def at_each(self, timesteps: NDArray[numpy.int64]) -> NDArray[numpy.float64]:
-        """The coefficients of many steps, stacked along a new first axis."""
-        distinct, places = numpy.unique(timesteps.ravel(), return_inverse=True)
-        rows = numpy.fromiter(map(self.at, distinct.tolist()), (numpy.float64, _FIELDS))
-        return rows.T.take(places, 1).reshape(_FIELDS, *timesteps.shape)
 
     @cached_property
     def kept(self) -> list[int]:

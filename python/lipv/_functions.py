@@ -1,19 +1,21 @@
 """The calls that need no schedule."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from math import prod
 from typing import Any
 
 import numpy
 from numpy import ndarray
 
 from ._abi import F32, F64, Error, check, library
-from ._arrays import CODES, NUMPY, TYPES, Array, as_given, buffer_of
+from ._arrays import CODES, NUMPY, TYPES, Array, Form, Memory, as_given, buffer_of
 from ._call import NORMAL
 from ._generator import Generator, Key, is_generator
-from ._options import integer
-from ._pytorch import constant, is_compiling, is_tensor, tensor_side
-from ._run import run
-from ._scalars import run_scalars
+from ._options import integer, number
+from ._pytorch import constant, is_compiling, is_tensor, tensor_side, uncompiled
+from ._run import remember, run
+
+SCALARS = "beta_t", "alpha_bar_t", "alpha_bar_prev"
 
 # Up to this size, copying an array takes less time than finding out whether C can read it.
 _SMALL = 4096
@@ -56,6 +58,60 @@ def _from_scalars(
         return tensor_side().from_scalars(v, (beta_t, a, p), rounded, out)
     result = run_scalars(NUMPY, v, (beta_t, a, p), rounded, out)
     return result if out is not None else as_given(result, v)
+
+
+class _Plan:
+    def __init__(self, memory: Memory, v: Array, rounded: bool) -> None:
+        inmost = memory.has_channels_inmost(v)
+        code = F64 if rounded else memory.code(v)
+        self.form = Form(tuple(v.shape), F64 if code == F64 else F32, inmost)
+        self.count, self.fits = prod(v.shape), memory.fits(v, self.form)
+        self.make = memory.maker(self.form)
+        self.make_like = memory.maker(self.form, self.form)
+        self.make_half = None if code in (F32, F64) else memory.maker(self.form._replace(code=code))
+        exact = library.lipv_variance_f64 if code == F64 else library.lipv_variance_f32
+        self.function = library.lipv_learned_variance if rounded else exact
+
+
+_PLANS: dict[Hashable, _Plan] = {}
+
+
+def run_scalars(
+    memory: Memory, v: Array, scalars: Sequence[Any], rounded: bool, out: Array | None = None
+) -> Array:
+    """Makes a C call that takes three scalars in place of a schedule. It runs on the CPU alone."""
+    # As in `run`, Dynamo would free the buffers before C reads them.
+    if is_compiling():
+        return _uncompiled(memory, v, scalars, rounded, out)
+
+    beta_t, a, p = scalars
+    if not (isinstance(beta_t, float) and isinstance(a, float) and isinstance(p, float)):
+        beta_t, a, p = map(number, SCALARS, scalars)
+    v = memory.adopt("v", v)
+    key = rounded, *memory.describe((v,))
+    plan = _PLANS.get(key) or remember(_PLANS, key, _Plan(memory, v, rounded))
+
+    source = v if plan.fits else memory.copy(plan.make(None), v)
+    if out is None:
+        result = plan.make_like(v) if plan.fits else source
+    else:
+        result = memory.writable(out) if out is source else memory.target_for(out, plan.form)
+    target = result
+    if memory.on_gpu:
+        source = target = source.cpu()
+    if status := plan.function(
+        memory.address(source), plan.count, beta_t, a, p, memory.address(target)
+    ):
+        check(status)
+
+    if out is not None:
+        return memory.fill(out, target)
+    if plan.make_half:
+        result = plan.make_half(None)
+    return result if result is target else memory.copy(result, target)
+
+
+_uncompiled = uncompiled(run_scalars)
 
 
 def normal(

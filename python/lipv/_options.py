@@ -2,12 +2,11 @@
 
 import operator
 from collections.abc import Mapping
-from ctypes import byref, sizeof
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 from . import _abi
-from ._abi import Error, check, library
+from ._abi import Error
 
 _LARGEST = 3.4028234e38
 
@@ -45,15 +44,6 @@ class StepOptions(NamedTuple):
             return False
         return self.sampler == "ddpm" or not isinstance(self.eta, (float, int)) or self.eta != 0
 
-    def struct(self) -> _abi.lipv_step_args:
-        args = _abi.lipv_step_args()
-        check(library.lipv_step_init(byref(args), sizeof(args)))
-        _set_network(args, self)
-        args.threshold_quantile, args.threshold_max = self.threshold or (0, 0)
-        args.guidance_scale, args.temperature = self.guidance_scale, self.temperature
-        args.sampler, args.eta = _abi.SAMPLER[self.sampler], self.eta
-        return args
-
 
 class LossOptions(NamedTuple):
     prediction: str
@@ -76,15 +66,6 @@ class LossOptions(NamedTuple):
             raise Error("vb_weight is set, but only the hybrid objective has one")
         return checked
 
-    def struct(self) -> _abi.lipv_loss_args:
-        args = _abi.lipv_loss_args()
-        check(library.lipv_loss_init(byref(args), sizeof(args)))
-        _set_network(args, self)
-        args.data, args.objective = _abi.DATA[self.data], _abi.OBJECTIVE[self.objective]
-        if self.vb_weight is not None:
-            args.vb_weight = self.vb_weight
-        return args
-
 
 Options: TypeAlias = StepOptions | LossOptions
 
@@ -98,12 +79,6 @@ def _checked_network(options: Options) -> tuple[str, str, float | None, bool]:
         positive_or_none("clip", options.clip),
         bool(options.channels_last),
     )
-
-
-def _set_network(args: _abi.lipv_step_args | _abi.lipv_loss_args, options: Options) -> None:
-    args.prediction = _abi.PREDICTION[options.prediction]
-    args.variance = _abi.VARIANCE[options.variance]
-    args.clip = options.clip or 0
 
 
 def _threshold(value: Any) -> tuple[float, float]:

@@ -80,11 +80,18 @@ def is_recording() -> bool:
         return False
     has_modes = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
     tracers = has_modes and imported("torch.fx.experimental.proxy_tensor")
-    # Before it had is_exporting, PyTorch set is_compiling only for an export.
-    is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
     return bool(
-        is_exporting() or torch._C._get_tracing_state() or (tracers and tracers.get_proxy_mode())
+        getattr(torch.compiler, "is_exporting", _is_exporting_in_old_pytorch)()
+        or torch._C._get_tracing_state()
+        or (tracers and tracers.get_proxy_mode())
     )
+
+
+def _is_exporting_in_old_pytorch() -> bool:
+    """It set is_compiling only for an export that is not strict. Dynamo knows of a strict one."""
+    dynamo = imported("torch._dynamo.symbolic_convert")
+    translator = dynamo and getattr(dynamo.tls, "current_tx", None)
+    return bool(modules["torch"].compiler.is_compiling() or (translator and translator.export))
 
 
 RECORDING, CUDA_GRAPH, SECOND_PASS = -1, -2, 1
@@ -101,9 +108,11 @@ def rerun() -> int:
     Each backward pass has a number of its own, from SECOND_PASS up. Compiled code has to ask
     through an operator, since it may later run anywhere.
     """
+    if not (torch := imported("torch")):
+        return 0
     if is_recording():
         return RECORDING
-    if is_compiling() or not (torch := imported("torch")):
+    if torch.compiler.is_dynamo_compiling():
         return 0
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return CUDA_GRAPH

@@ -100,7 +100,14 @@ def _works_in_any_order(call: Call, options: Options | None, forms: Forms) -> bo
 
 
 def _struct(options: Options, forms: Forms) -> Structure:
-    args = options.struct()
+    kind = "loss" if isinstance(options, LossOptions) else "step"
+    args: Structure = getattr(_abi, f"lipv_{kind}_args")()
+    check(getattr(library, f"lipv_{kind}_init")(byref(args), sizeof(args)))
+    for name, value in options._asdict().items():
+        if name == "threshold" and value:
+            args.threshold_quantile, args.threshold_max = value
+        elif name != "channels_last" and value is not None:
+            setattr(args, name, getattr(_abi, name.upper())[value] if type(value) is str else value)
     args.model_output_size = math.prod(forms.model_output.shape)
     args.model_dtype = forms.model_output.code
     if options.channels_last:
@@ -119,15 +126,16 @@ def plan_for(
     channels_inmost: bool | None = None,
 ) -> Plan:
     """Checks a call, and adopts `arrays` in place."""
-    kind = *memory.describe(call.inputs, arrays), call, t_shape, channels_inmost
+    # Plans are filed under checked options and adopted arrays, so finding one settles every check.
     try:
-        return _PLANS[options, kind]
-    except (KeyError, TypeError):
+        return _PLANS[(options, call, t_shape, channels_inmost, *memory.describe(arrays))]
+    except Exception:
         pass
-    # Plans are filed under checked options alone, which cannot change as a tensor could.
+    arrays[:] = memory.adopt_each(call.inputs, arrays)
     options = options and options.checked()
-    return _PLANS.get((options, kind)) or remember(
-        _PLANS, (options, kind), Plan(memory, call, options, t_shape, arrays, channels_inmost)
+    key = options, call, t_shape, channels_inmost, *memory.describe(arrays)
+    return _PLANS.get(key) or remember(
+        _PLANS, key, Plan(memory, call, options, t_shape, arrays, channels_inmost)
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 
 from ._abi import SAMPLER, Error
-from ._arrays import Array, Shape, whole_numbers
+from ._arrays import Array, Shape, copy_of_times, whole_numbers
 from ._chain import Chain
 from ._options import choice, integer
 from ._pytorch import (
@@ -38,7 +38,10 @@ class History:
     def _above(self, chain: Chain, x: Array, t: Any) -> tuple[Array | None, Any]:
         """The x0 of the step above, with NaN for samples that have none, and a copy of `t`."""
         self._made_in = made_in(self._made_in)
-        t = tensor_side().own_times(t) if is_tensor(x) else _own_times(t)
+        if is_tensor(x):
+            t = tensor_side().own_times(t)
+        else:
+            t = int(t) if type(t) in (int, numpy.int64) else _copy_of_times(t)
         if (
             self.x0 is None
             or self._chain is None
@@ -50,7 +53,8 @@ class History:
             return self.x0 if chain.above.get(t) == self.t else None, t
         if is_tensor(self.x0):
             return tensor_side().where_above(chain, t, self.t, self.x0), t
-        return numpy.where(follows(chain, t, self.t, self.x0.shape), self.x0, numpy.nan), t
+        belongs = follows(chain, t, self.t, self.x0.shape)
+        return self.x0 if belongs is True else numpy.where(belongs, self.x0, numpy.nan), t
 
 
 def made_in(known: Any) -> Any:
@@ -68,17 +72,17 @@ def made_in(known: Any) -> Any:
     return known
 
 
-@uncompiled
-def _own_times(t: Any) -> Any:
-    array = whole_numbers("t", t)
-    return array.item() if array.size == 1 else array.copy()
+_copy_of_times = uncompiled(copy_of_times)
 
 
 @uncompiled
 def follows(chain: Chain, t: Any, last: Any, shape: Shape) -> Array:
-    """For each sample, whether `last` is the timestep above `t`."""
-    t, last = (along_samples("t", whole_numbers("t", each), shape) for each in (t, last))
-    return chain.rows(t)[-1] == last
+    """For each sample, whether `last` is the timestep above `t`. It may be True, for all."""
+    above = chain.table[-1].take(whole_numbers("t", t), mode="clip")
+    last = whole_numbers("t", last)
+    return above.tolist() == last.tolist() or (
+        along_samples("t", above, shape) == along_samples("t", last, shape)
+    )
 
 
 def sample(

@@ -160,7 +160,7 @@ class Schedule:
         if isinstance(t, (int, str, numpy.integer)):
             return self._chain.at(signed("t", t))
         array = whole_numbers("t", t)
-        return Coefficients(*self._chain.at_each(array)) if array.ndim else self.at(array.item())
+        return Coefficients(*self._chain.rows(array)[:8]) if array.ndim else self.at(array.item())
 
     def variance(self, v: Array, t: Any) -> Array:
         """The learned variance, from the network's v channels alone."""

@@ -255,6 +255,38 @@ def test_overrides_and_patches_are_obeyed(device):
             assert not torch.allclose(plain(DDPMScheduler), before, atol=0.01)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda s: setattr(s, "timesteps", s.timesteps[::2]),
+        lambda s: setattr(s, "timesteps", torch._neg_view(-s.timesteps)),
+        lambda s: setattr(s, "timesteps", s.timesteps.int()),
+        lambda s: s.timesteps.data[1:].sub_(7),
+        lambda s: setattr(s, "alphas_cumprod", s.alphas_cumprod.repeat_interleave(2)[::2]),
+        lambda s: s.alphas_cumprod.numpy().__ipow__(0.5),
+        lambda s: s.register_to_config(clip_sample_range=0.5),
+        lambda s: s.register_to_config(sample_max_value=[1]),
+    ],
+)
+def test_a_step_reads_the_scheduler_as_it_is_now(device, edit):
+    def result(kind):
+        scheduler = trailing(kind)
+        scheduler.step(y, 999, x)
+        edit(scheduler)
+        return scheduler.step(y, 999, x, torch.Generator(), return_dict=False)
+
+    y, x = tensors(device)
+    assert_close(*map(result, KINDS), rtol=0, atol=1e-4)
+
+
+def test_a_setting_that_is_a_tensor_may_change_in_place(device):
+    (y, x), flag = tensors(device), torch.tensor(True)
+    scheduler = DDPMScheduler(variance_type="learned_range", clip_sample=flag)
+    assert scheduler.step(y, 500, x).pred_original_sample.max() == 1
+    flag.fill_(False)
+    assert scheduler.step(y, 500, x).pred_original_sample.max() > 1
+
+
 def count_waits(function, *arguments):
     torch.cuda.set_sync_debug_mode("warn")
     try:

@@ -358,8 +358,6 @@ class Calling(torch.nn.Module):
 @pytest.mark.parametrize("trace", TRACERS)
 def test_a_trace_never_freezes_noise_or_a_history(device, trace):
     output, x, _ = inputs(device)
-    if trace is TRACERS[2] and not hasattr(torch.compiler, "is_exporting"):
-        pytest.skip("this PyTorch does not tell a strict export from torch.compile")
     generator, history = lipv.Generator(1), lipv.History()
     for function in [
         lambda x: SCHEDULE.step(output, x, T, generator=generator),
@@ -445,8 +443,6 @@ def test_a_history_that_is_made_inside_a_checkpoint_compiles(device, use_reentra
 @pytest.mark.parametrize("options", [{"sampler": " DDIM"}, {"temperature": 0}])
 def test_a_step_that_adds_no_noise_is_traced_whatever_its_generator(device, trace, options):
     (output, x, _), generator = inputs(device), lipv.Generator(1)
-    if trace is TRACERS[2] and not hasattr(torch.compiler, "is_exporting"):
-        pytest.skip("this PyTorch does not tell a strict export from torch.compile")
     module = Calling(lambda x: SCHEDULE.step(output, x, T, generator=generator, **options))
     assert_close(trace(module, (x * 0,))(x), module(x))
 

@@ -372,3 +372,20 @@ def test_sample_takes_frames(device, sampler):
         return schedule.sample(model, x, batch_axes=axes, **options)
 
     assert torch.equal(sample(x, 2).flatten(0, 1), sample(x.flatten(0, 1), 1))
+
+
+@pytest.mark.parametrize("data", ["pixels", "continuous"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("objective", ["hybrid", "vlb"])
+@pytest.mark.parametrize("as_t", [list, torch.tensor])
+def test_a_runaway_v_never_gives_nan(device, data, dtype, objective, as_t):
+    values = [sign * size for sign in (-1, 1) for size in (60, 200, 3000, 1e6, 1e30)]
+    cases = [(t, miss, v) for t in (0, 1, 500) for miss in (0, 1e-3, 1) for v in values]
+    output = torch.tensor([case[1:] for case in cases], dtype=dtype, device=device)
+    zeros, t = torch.zeros_like(output[:, :1]), [case[0] for case in cases]
+    t = as_t(t).to(device) if as_t is torch.tensor else t
+    for mode in Watching, contextlib.nullcontext:
+        with mode():
+            terms = LINEAR.loss(output, zeros, zeros, t, data=data, objective=objective)
+        spoiled = terms.vb.isnan() | terms.grad.isnan().any(1)
+        assert [case for case, is_nan in zip(cases, spoiled, strict=True) if is_nan] == []

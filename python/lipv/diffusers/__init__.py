@@ -80,8 +80,11 @@ class DDPMScheduler(diffusers.DDPMScheduler):  # type: ignore[misc]
 
 def _inherits_stock_step(kind: type) -> bool:
     # torch.compile cannot look into super().step itself.
-    bases = kind.__mro__[kind.__mro__.index(DDPMScheduler) + 1 :]
-    return all(is_stock(vars(base)["step"]) for base in bases if "step" in vars(base))
+    bases = kind.__mro__
+    for base in bases[bases.index(DDPMScheduler) + 1 :]:
+        if "step" in vars(base):
+            break
+    return is_stock(vars(base)["step"])
 
 
 def _with_a_wide_table(

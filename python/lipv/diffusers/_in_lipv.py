@@ -1,7 +1,13 @@
-"""Runs a step of diffusers as lipv's own step, if that computes the same thing."""
+"""Runs a step of diffusers as lipv's own step, if that computes the same thing.
 
+A network leaves no code in any cache, so each line here is slow. A step only reads the scheduler,
+and all that follows from what it read is remembered.
+"""
+
+import ctypes
 import functools
 import math
+from operator import attrgetter
 from typing import Any
 
 import numpy
@@ -10,95 +16,114 @@ from diffusers.schedulers import scheduling_ddpm
 from torch import Tensor
 
 from .. import Error, Schedule
-from ._reading import (
-    WEAKEST_ALPHA_BAR,
-    betas_of,
-    has_stock,
-    has_timesteps,
-    in_doubles,
-    is_readable,
-    is_stock,
-)
+from .._abi import PREDICTION
+from .._call import STEP_WITH_X0
+from .._generator import NO_NOISE
+from .._options import StepOptions
+from ..torch._dispatch import apply
+from ..torch._tensors import is_plain
+from ._reading import WEAKEST_ALPHA_BAR, betas_of, has_timesteps, in_doubles, is_stock
 
 _METHODS = "previous_timestep", "_get_variance", "_threshold_sample"
+_methods_of = attrgetter(*_METHODS)
+_settings_of = attrgetter(
+    "variance_type",
+    "prediction_type",
+    "thresholding",
+    "dynamic_thresholding_ratio",
+    "sample_max_value",
+    "clip_sample",
+    "clip_sample_range",
+)
 _WIDE_TYPES = torch.float32, torch.float64
 
-Key = tuple[bytes, numpy.dtype[Any]] | None
+Key = tuple[bytes, torch.dtype] | None
 
 
 def step_in_lipv(
     scheduler: Any, table: Tensor, output: Tensor, timestep: Any, x: Tensor, generator: Any
 ) -> tuple[Tensor, Tensor] | None:
     """The previous sample and the predicted x0, or None, with no noise drawn, if it has none."""
-    if not is_readable(table) or not _is_unmodified(scheduler, table):
+    if not (table.is_cpu and is_plain(table) and _has_constants(scheduler, table)):
         return None
-    options = _options(scheduler, output, x)
+    options, shape = _options_of(scheduler), x.shape
+    if options is None:
+        return None
+    has_v = options.variance == "learned_range"
+    if output.shape != ((shape[0], 2 * shape[1], *shape[2:]) if has_v else shape):
+        return None
+    # The original's results take after the first term of x0, in subclass and memory format.
+    first_term = output if options.prediction == "sample" else x
+    if type(first_term) is not type(x):
+        return None
+    # CUDA's autocast would widen the result of the original's exp.
+    if x.dtype not in _WIDE_TYPES and x.is_cuda and torch.is_autocast_enabled("cuda"):
+        return None
+
     kept = scheduler.timesteps if has_timesteps(scheduler) else None
     schedule, alpha_bars = _chain(_key(table), _key(betas_of(scheduler, table)), _key(kept))
     t: Any = timestep.item() if isinstance(timestep, Tensor) else timestep
-    if options is None or schedule is None or t not in alpha_bars:
+    if schedule is None or t not in alpha_bars:
         return None
-    if options["prediction"] == "epsilon" and alpha_bars[t] < WEAKEST_ALPHA_BAR:
+    if options.prediction == "epsilon" and alpha_bars[t] < WEAKEST_ALPHA_BAR:
         return None
 
     # Drawn whenever the original draws, so that a generator stays in step with it.
     if t > 0:
-        options["noise"] = scheduling_ddpm.randn_tensor(
-            x.shape, generator=generator, device=x.device, dtype=output.dtype
-        )
+        noise = scheduling_ddpm.randn_tensor(shape, generator, x.device, output.dtype)
     else:
-        options["temperature"] = 0.0
-    previous, x0 = schedule._step_with_x0(output, x, t, **options)
+        noise, options = None, options._replace(temperature=0.0)
+    inputs = output, x, noise, None, None, None
+    previous, x0 = apply(STEP_WITH_X0, schedule._chain, options, t, inputs, NO_NOISE, None)
 
-    # The original's results take after the first term of x0, and its thresholding reshapes them.
-    first_term = output if options["prediction"] == "sample" else x
-    if first_term.is_contiguous() or "threshold" in options:
+    # The original's thresholding reshapes x0.
+    if first_term.is_contiguous() or options.threshold:
         previous, x0 = previous.contiguous(), x0.contiguous()
     else:
-        order = torch.empty_like(first_term[:, : x.shape[1]], device="meta").stride()
+        order = torch.empty_like(first_term[:, : shape[1]], device="meta").stride()
         if order != previous.stride():
             previous, x0 = (y.new_empty_strided(y.shape, order).copy_(y) for y in (previous, x0))
     return previous, x0.to(output.dtype) if first_term is output else x0
 
 
-def _is_unmodified(scheduler: Any, table: Tensor) -> bool:
-    """Whether the formulas are the original's, on numbers that are constants."""
+def _has_constants(scheduler: Any, table: Tensor) -> bool:
     one = scheduler.one
     return (
-        all(has_stock(scheduler, method) for method in _METHODS)
-        and is_stock(scheduling_ddpm.randn_tensor)
-        and table.dtype in _WIDE_TYPES
+        table.dtype in _WIDE_TYPES
         and not (table.requires_grad or getattr(one, "requires_grad", False))
         and getattr(one, "is_cpu", True)
         and float(one) == 1
     )
 
 
-def _options(scheduler: Any, output: Tensor, x: Tensor) -> dict[str, Any] | None:
-    config, shape = scheduler.config, x.shape
-    variance = _variance(scheduler.variance_type, config.variance_type)
-    needed = (shape[0], 2 * shape[1], *shape[2:]) if variance == "learned_range" else shape
-    if variance is None or output.shape != needed:
+def _options_of(scheduler: Any) -> StepOptions | None:
+    """None unless the formulas are the original's, and lipv has options for them."""
+    if not vars(scheduler).keys().isdisjoint(_METHODS):
         return None
-    # CUDA's autocast would widen the result of the original's exp.
-    if x.is_cuda and x.dtype not in _WIDE_TYPES and torch.is_autocast_enabled("cuda"):
+    functions = scheduling_ddpm.randn_tensor, *_methods_of(type(scheduler))
+    try:
+        return _options(functions, scheduler.variance_type, *_settings_of(scheduler.config))
+    except (AttributeError, TypeError):
+        # A setting is missing, or has no hash.
         return None
-    if config.prediction_type not in ("epsilon", "sample", "v_prediction"):
-        return None
-    options = {"prediction": config.prediction_type, "variance": variance}
 
-    if config.thresholding:
-        quantile, most = config.dynamic_thresholding_ratio, config.sample_max_value
-        most = math.inf if most is None else most
-        if not (_is_number(quantile) and 0 < quantile <= 1 and _is_number(most) and most >= 1):
-            return None
-        options["threshold"] = quantile, most
-    elif config.clip_sample:
-        clip = config.clip_sample_range
-        if not (_is_number(clip) and clip > 0):
-            return None
-        options["clip"] = clip
-    return options
+
+@functools.lru_cache(maxsize=8, typed=True)
+def _options(functions: tuple[Any, ...], used_as: Any, *settings: Any) -> StepOptions | None:
+    computed_as, prediction, has_threshold, quantile, most, has_clip, clip = settings
+    variance = _variance(used_as, computed_as)
+    if not (all(map(is_stock, functions)) and variance and prediction in PREDICTION):
+        return None
+    # A tensor could change while it is remembered.
+    if any(isinstance(setting, Tensor) for setting in settings):
+        return None
+    threshold = quantile, math.inf if most is None else most
+    if has_threshold:
+        is_valid = all(map(_is_number, threshold)) and 0 < quantile <= 1 <= threshold[1]
+        return StepOptions(prediction, variance, threshold=threshold) if is_valid else None
+    if has_clip and not (_is_number(clip) and clip > 0):
+        return None
+    return StepOptions(prediction, variance, clip if has_clip else None)
 
 
 def _is_number(value: Any) -> bool:
@@ -119,18 +144,23 @@ def _key(vector: Tensor | None) -> Key:
     """Its contents, since a scheduler's tensors may be edited in place."""
     if vector is None:
         return None
-    array = vector.cpu().numpy()
-    return array.tobytes(), array.dtype
+    # `vector.numpy()` would take as long as the step's arithmetic.
+    is_direct = type(vector) is Tensor and vector.is_cpu and vector.is_contiguous()
+    if not (is_direct and vector.data_ptr()) or vector.is_neg():
+        vector = torch.tensor(vector.tolist(), dtype=vector.dtype, device="cpu")
+    return ctypes.string_at(vector.data_ptr(), vector.nbytes), vector.dtype
 
 
 def _vector(key: Key) -> Any:
-    return key and torch.tensor(numpy.frombuffer(*key))
+    return key and torch.frombuffer(bytearray(key[0]), dtype=key[1])
 
 
 # Enough for the stages of a few cascaded pipelines.
 @functools.lru_cache(maxsize=8)
 def _chain(table: Key, betas: Key, kept: Key) -> tuple[Schedule | None, dict[int, float]]:
     """The schedule, and alpha_bar at each of its timesteps. None if no schedule has these steps."""
+    if not (table and table[0]) or (kept and not kept[0]):
+        return None, {}
     doubles = in_doubles(_vector(table), _vector(betas))
     timesteps = _vector(kept).long().numpy() if kept else numpy.arange(len(doubles))[::-1]
     # A beta of 0 becomes the least variance that the original uses.

@@ -30,6 +30,8 @@ def has_timesteps(scheduler: Any) -> bool:
 def table_of(scheduler: Any, timestep: Any) -> Tensor:
     """alphas_cumprod, on the host unless that would be the call's only wait for a GPU."""
     table: Tensor = scheduler.alphas_cumprod
+    if table.is_cpu:
+        return table
     if table.is_cuda or table.is_meta:
         read = timestep, scheduler.timesteps if has_timesteps(scheduler) else None
         if not any(getattr(value, "is_cuda", False) for value in read):
@@ -48,12 +50,13 @@ def betas_of(scheduler: Any, table: Tensor) -> Tensor | None:
     if not isinstance(betas, Tensor) or table.requires_grad:
         return None
     is_alike = (betas.shape, betas.dtype, betas.device) == (table.shape, table.dtype, table.device)
-    return betas.detach() if is_alike else None
+    return betas if is_alike else None
 
 
 def in_doubles(table: Tensor, betas: Tensor | None) -> Tensor:
     """In f32, 1 - alpha_bar has as few as three digits, so use the betas if the table is theirs."""
     if betas is None:
         return table.double()
+    betas = betas.detach()
     is_theirs = ((1 - betas).cumprod(0) == table).all()
     return torch.where(is_theirs, (1 - betas.double()).cumprod(0), table)

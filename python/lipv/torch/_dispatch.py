@@ -12,11 +12,11 @@ from .._abi import F64, Error
 from .._arrays import NUMPY, Array
 from .._call import LOSS_GRAD, LOSSES, LOSSES_AND_GRAD, NORMAL, PRIOR_BPD, Call
 from .._chain import Chain
+from .._functions import SCALARS, run_scalars
 from .._generator import NO_NOISE
 from .._options import LossOptions, Options, StepOptions, number
 from .._pytorch import is_recording
 from .._run import plan_for, run
-from .._scalars import NAMES, run_scalars
 from .._shapes import forms_of
 from . import _formulas
 from ._autograd import loss_with_autograd, own_gradient
@@ -157,7 +157,7 @@ def from_scalars(v: Any, scalars: Sequence[Any], rounded: bool, out: Any) -> Arr
     v = as_tensor("v", v, device)
     wide = torch.float64 if rounded or code_of(v) == F64 else torch.float32
     if has_floats or not any(isinstance(each, (Tensor, torch.SymFloat)) for each in scalars):
-        beta_t, a, p = scalars if has_floats else map(number, NAMES, scalars)
+        beta_t, a, p = scalars if has_floats else map(number, SCALARS, scalars)
         if not (0 < beta_t <= 1 and 0 <= a <= p and 0 < p < 1):
             run_scalars(NUMPY, [], (beta_t, a, p), False)
     else:
@@ -181,7 +181,7 @@ def from_scalars(v: Any, scalars: Sequence[Any], rounded: bool, out: Any) -> Arr
 def _scalar_tensors(scalars: Sequence[Any]) -> Sequence[Tensor]:
     """As doubles on the host. Bad numbers are refused if they can be read, and else give NaN."""
     tensors = []
-    for name, value in zip(NAMES, scalars, strict=True):
+    for name, value in zip(SCALARS, scalars, strict=True):
         if not isinstance(value, Tensor):
             # Unlike torch.tensor, a product lets the compiler keep a changing number as a variable.
             value = torch.ones((), dtype=torch.float64, device="cpu") * value

@@ -48,7 +48,7 @@ def _by_timestep(step: Step, above: Callable[[], Tensor], lowest: Callable[[], T
 
 
 def _above_lowest(step: Step, values: Tensor) -> Tensor:
-    """0 where no noise is added, so that a NaN there reaches no result and no gradient."""
+    """0 at the lowest timestep, so that a NaN there reaches no result and no gradient."""
     return _by_timestep(step, lambda: values, lambda: values.new_zeros(()))
 
 
@@ -105,7 +105,7 @@ def reverse_step(
             results["log_variance"] = torch.zeros_like(x) + log_variance(step, v)
         if noise is not None:
             v = _above_lowest(step, v) if options.variance == "learned_range" else v
-            deviation = _exp(_mul_add(v, step.half_gap / 2, step.log_middle / 2))
+            deviation = _exp(_mul_add(v, 0.5 * step.half_gap, 0.5 * step.log_middle))
     else:
         previous_x0 = previous_x0 if options.sampler == "multistep" else None
         x0, mean, deviation = _ddim(step, options.eta, x, x0, classifier_grad, previous_x0)
@@ -207,15 +207,18 @@ def _bound(step: Step, data: str, x0: Tensor, error: Tensor, v: Tensor) -> Tenso
     """The step's term in nats, through u = log(Sigma / beta_tilde)."""
     minus_u = (v + 1) * -step.half_gap
     # Short of infinity, so that a perfect prediction costs nothing at any v.
-    shrink = minus_u.clamp(max=math.log(torch.finfo(v.dtype).max) - 1e-3).exp()
-    distance = (error * step.error_scale).square() * shrink
+    log_shrink = minus_u.clamp(max=math.log(torch.finfo(v.dtype).max) - 1e-3)
+    distance = (error * step.error_scale).square() * log_shrink.exp()
 
     def likelihood() -> Any:
         if data == "continuous":
             return (log_variance(step, v) + math.log(2 * math.pi) + distance) / 2
-        return pixel_nats(x0, error, shrink.sqrt() * step.error_scale)
+        return pixel_nats(x0, error, (log_shrink / 2).exp() * step.error_scale)
 
-    return _by_timestep(step, lambda: (exp_past_linear(minus_u) + distance) / 2, likelihood)
+    def divergence() -> Any:
+        return (exp_past_linear(_above_lowest(step, minus_u)) + distance) / 2
+
+    return _by_timestep(step, divergence, likelihood)
 
 
 def exp_past_linear(x: Tensor) -> Tensor:

@@ -24,7 +24,6 @@ from .._pytorch import (
     uncompiled,
 )
 from .._run import run
-from ._library import define
 from ._tensors import TensorMemory, has_kernels, is_plain, memory_on
 
 _ONLY_NOISE = StepOptions("sample", "fixed_large", sampler="ddim", eta=1.0)
@@ -139,29 +138,13 @@ def _as_tensor(key: Sequence[int]) -> Tensor:
     return torch.tensor(signed, dtype=torch.int64, device="cpu")
 
 
-def _draw(order: Tensor, number: int) -> Tensor:
+def draw_by_number(order: Tensor, number: int) -> Tensor:
     if (generator := GENERATORS.get(number)) is None:
         raise refuse_generator(RECORDING)
     return _drawn(generator, order.device)
 
 
-def _noise(
+def from_key(
     key: Tensor, t: Tensor | None, steps: int, size: Sequence[int], device: torch.device
 ) -> Tensor:
     return _from_zero(Key(*(word % 2**64 for word in key.tolist())), size, device, t, steps)
-
-
-define(
-    "draw",
-    "(Tensor(a!) order, SymInt generator) -> Tensor",
-    _draw,
-    lambda order, number: order.new_empty(3, dtype=torch.int64),
-    on_host=True,
-)
-define(
-    "noise",
-    "(Tensor key, Tensor? t, SymInt steps, SymInt[] size, Device device) -> Tensor",
-    _noise,
-    lambda key, t, steps, size, device: torch.empty(size, dtype=torch.float32, device=device),
-    on_host=True,
-)

@@ -1,10 +1,11 @@
-"""The loss as operators, since under torch.compile its kernel is far faster than its formulas.
+"""The operators that compiled code calls: the loss, lipv's noise, and the check of a History.
 
-An operator is pure. Its schedule is a recipe, and the memory format of its results is an argument,
-so a compiler may lay its inputs out as it likes. Exported programs store these schemas.
+The loss is one because its kernel is far faster than its compiled formulas. Its schedule is a
+recipe, and the memory format of its results is an argument, so a compiler may lay its inputs out as
+it likes. Exported programs store these schemas.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -17,9 +18,12 @@ from .._options import LossOptions
 from .._run import run
 from .._sampling import made_in
 from .._shapes import forms_of
+from . import _noise
 from ._autograd import gradients
-from ._library import define
 from ._tensors import TYPES, code_of, has_channels_inmost, memory_format, memory_on
+
+_LIBRARIES: dict[str, Any] = {}
+_Library: Any = torch.library.Library
 
 chain_of = lru_cache(16)(from_recipe)
 # A CUDA graph may read these chains' tables at any later time.
@@ -30,6 +34,31 @@ _OPTIONS = {
     "model_output x0": _NETWORK + ", str data, str objective, float? vb_weight",
     "model_output x": _NETWORK + ", float[]? threshold, float guidance_scale, float temperature",
 }
+
+
+def define(
+    name: str,
+    schema: str,
+    compute: Callable[..., Any],
+    fake: Callable[..., Any] | None = None,
+    on_host: bool = False,
+) -> Any:
+    """Without `fake`, tracers and autograd look inside `compute`."""
+    # An import that Ctrl-C cut short is run again from its start.
+    if name in _LIBRARIES:
+        _LIBRARIES.pop(name)._destroy()
+    library = _LIBRARIES[name] = _Library("lipv", "FRAGMENT")
+    # This keeps an operator out of CUDA graphs. Older versions have no such tag.
+    unsafe = (
+        [torch.Tag.cudagraph_unsafe] if on_host and hasattr(torch.Tag, "cudagraph_unsafe") else []
+    )
+    library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag, *unsafe])
+    library.impl(
+        name, compute, "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd"
+    )
+    if fake:
+        torch.library.register_fake(f"lipv::{name}", fake, lib=library)
+    return library
 
 
 def schema(inputs: Sequence[str], required: int, outputs: int) -> str:
@@ -105,6 +134,20 @@ def _backward(ctx: Any, *grads: Tensor | None) -> Any:
 for _call in LOSS, LOSSES, LOSSES_AND_GRAD, LOSS_GRAD, LOSS_GRADS:
     _register(_call)
 
+define(
+    "draw",
+    "(Tensor(a!) order, SymInt generator) -> Tensor",
+    _noise.draw_by_number,
+    lambda order, number: order.new_empty(3, dtype=torch.int64),
+    on_host=True,
+)
+define(
+    "noise",
+    "(Tensor key, Tensor? t, SymInt steps, SymInt[] size, Device device) -> Tensor",
+    _noise.from_key,
+    lambda key, t, steps, size, device: torch.empty(size, dtype=torch.float32, device=device),
+    on_host=True,
+)
 define(
     "made_in",
     "(Tensor? known) -> Tensor",

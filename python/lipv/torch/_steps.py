@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from .._arrays import whole_numbers
+from .._arrays import copy_of_times
 from .._chain import Chain
 from .._options import signed
 from .._sampling import follows
@@ -36,8 +36,8 @@ class Step:
 
 def own_times(t: Any) -> Any:
     """A copy of t: an int or a NumPy array if reading it costs nothing, and otherwise a tensor."""
-    if type(t) is int:
-        return t
+    if type(t) is int or type(t) is numpy.int64:
+        return int(t)
     if isinstance(t, torch.SymInt):
         return torch.full((), t, dtype=torch.int64, device="cpu")
     if isinstance(t, Tensor):
@@ -46,8 +46,7 @@ def own_times(t: Any) -> Any:
                 "t", t.full_tensor() if hasattr(t, "full_tensor") else t.clone(), t.device
             )
         t = t.numpy() if t.dtype is torch.int64 else t
-    array = whole_numbers("t", t)
-    return array.copy() if array.ndim else array.item()
+    return copy_of_times(t)
 
 
 def step_at(chain: Chain, t: Any, like: Tensor, dtype: torch.dtype, is_fitted: bool) -> Step:
@@ -60,7 +59,7 @@ def step_at(chain: Chain, t: Any, like: Tensor, dtype: torch.dtype, is_fitted: b
         return chain.cache[key]  # type: ignore[no-any-return]
     rows = _rows(chain, t.reshape((*t.shape, *[1] * like.ndim)[: like.ndim]), like.device, dtype)
     step = Step(rows if type(like) is Tensor else alike([rows, like])[0], is_fitted)
-    if type(t) is numpy.ndarray and chain.kept[-1] not in t:
+    if type(t) is numpy.ndarray and chain.kept[-1] not in t.ravel().tolist():
         vars(step)["is_lowest"] = 0.0
     return step
 
@@ -91,7 +90,9 @@ def _rows(chain: Chain, t: Any, device: torch.device, dtype: torch.dtype) -> Ten
 
 def _moved(table: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Rounded on the host, since not every device has doubles."""
-    rows = torch.tensor(table, dtype=dtype, device="cpu")
+    table = table.astype(numpy.float64 if dtype is torch.float64 else numpy.float32)
+    # from_numpy is quicker, but PyTorch 2.5 exports it wrongly.
+    rows = torch.from_numpy(table) if is_plain() else torch.tensor(table, device="cpu")
     return rows if device.type == "cpu" else rows.to(device)
 
 
@@ -112,7 +113,7 @@ def where_above(chain: Chain, t: Any, last: Any, x0: Tensor) -> Tensor:
     if isinstance(t, Tensor) or isinstance(last, Tensor):
         t, last = (along_samples("t", torch.as_tensor(each), x0.shape) for each in (t, last))
         belongs = Step(_rows(chain, t, x0.device, torch.float32)).above == last.to(x0.device)
-    elif (found := follows(chain, t, last, x0.shape)).all():
+    elif (found := follows(chain, t, last, x0.shape)) is True:
         return x0
     else:
         belongs = torch.as_tensor(found, device=x0.device)

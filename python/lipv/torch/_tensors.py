@@ -104,10 +104,14 @@ def checked(name: str, tensor: Tensor, device: torch.device) -> Tensor:
     return tensor
 
 
-def _with_buffer(name: str, tensor: Tensor) -> Tensor:
+def _has_buffer(tensor: Tensor) -> bool:
     """Without one its address would be NULL, which C reads as an absent input, or near NULL."""
+    return tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize
+
+
+def _with_buffer(name: str, tensor: Tensor) -> Tensor:
     try:
-        if tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize or not tensor.numel():
+        if _has_buffer(tensor) or not tensor.numel():
             return tensor
         if tensor._is_zerotensor():
             return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
@@ -201,30 +205,14 @@ class TensorMemory(Memory):
             return _with_buffer(name, checked(name, value, self.device))
         return as_tensor(name, value, self.device)
 
-    def describe(self, names: Sequence[str], arrays: list[Array]) -> list[Hashable]:
-        description: list[Hashable] = []
-        for tensor in arrays:
-            if tensor is None:
-                description.append(None)
-                continue
-            # This only skips `adopt` for a tensor that would pass it.
-            try:
-                passes = (
-                    type(tensor) is Tensor
-                    and (dtype := tensor.dtype) in CODES
-                    and tensor.data_ptr() > _LARGEST_OFFSET
-                    and (tensor.device == self.device if self.on_gpu else tensor.is_cpu)
-                )
-                shape = tensor.shape if passes else None
-            except RuntimeError:
-                shape = None
-            if shape is None:
-                index = len(description)
-                tensor = arrays[index] = self.adopt(names[index], tensor)
-                shape, dtype = tensor.shape, tensor.dtype
-            order = tensor.is_contiguous() or tensor.stride()
-            description.append((shape, dtype, order, tensor.is_neg()))
-        description.append((self, self._stream_or_threads()))
+    def describe(self, arrays: Sequence[Array]) -> list[Hashable]:
+        description: list[Hashable] = [self, self._stream_or_threads()]
+        for x in arrays:
+            if x is not None:
+                has_buffer = x.data_ptr() > _LARGEST_OFFSET or _has_buffer(x)
+                order = x.is_contiguous() or x.stride()
+                x = x.shape, x.dtype, x.is_cpu or x.device, order, x.is_neg(), has_buffer
+            description.append(x)
         return description
 
     code = staticmethod(code_of)
