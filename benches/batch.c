@@ -83,6 +83,8 @@ int main(int argc, char **argv) {
     printf("%-18s %-20s %17s %3s | %9s %6s | %6s %6s\n", "call", "variant", "batch x size", "thr", "us",
            "ns/el", "copy", "plain");
 
+    // New threads are slow for a while, which would flatter every ratio to the first plain time.
+    for (double end = now() + 1e9; now() < end;) copy((char[64]){0}, (char[64]){0}, 64, cores);
     printf("-- targets over the plain time: last in memory 1.3x, or 2x with own noise; thresholding 3x\n");
     variant plain = {.label = "plain"};
     variant variants[] = {
