@@ -89,9 +89,7 @@ def _key(generator: Any, output: Any, x: Any) -> Tensor | None:
     if generator is None:
         return None
     device = (x if isinstance(x, Tensor) else output).device
-    if isinstance(generator, torch.Generator) and unless_global(generator, device) is None:
-        return None
-    return key_tensor(generator, device)
+    return None if unless_global(generator, device) is None else key_tensor(generator, device)
 
 
 @_opaque

@@ -34,6 +34,8 @@ with torch.inference_mode(False):
 
 def unless_global(generator: Any, device: torch.device) -> Any:
     """None in place of the device's global generator."""
+    if not isinstance(generator, torch.Generator):
+        return generator
     if device.type == "cuda":
         is_global = any(generator is each for each in torch.cuda.default_generators)
     else:
