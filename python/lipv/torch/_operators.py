@@ -5,7 +5,7 @@ recipe, and the memory format of its results is an argument, so a compiler may l
 it likes. Exported programs store these schemas.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -20,10 +20,8 @@ from .._sampling import made_in
 from .._shapes import forms_of
 from . import _noise
 from ._autograd import gradients
+from ._library import define
 from ._tensors import TYPES, code_of, has_channels_inmost, memory_format, memory_on
-
-_LIBRARIES: dict[str, Any] = {}
-_Library: Any = torch.library.Library
 
 chain_of = lru_cache(16)(from_recipe)
 # A CUDA graph may read these chains' tables at any later time.
@@ -34,31 +32,6 @@ _OPTIONS = {
     "model_output x0": _NETWORK + ", str data, str objective, float? vb_weight",
     "model_output x": _NETWORK + ", float[]? threshold, float guidance_scale, float temperature",
 }
-
-
-def define(
-    name: str,
-    schema: str,
-    compute: Callable[..., Any],
-    fake: Callable[..., Any] | None = None,
-    on_host: bool = False,
-) -> Any:
-    """Without `fake`, tracers and autograd look inside `compute`."""
-    # An import that Ctrl-C cut short is run again from its start.
-    if name in _LIBRARIES:
-        _LIBRARIES.pop(name)._destroy()
-    library = _LIBRARIES[name] = _Library("lipv", "FRAGMENT")
-    # This keeps an operator out of CUDA graphs. Older versions have no such tag.
-    unsafe = (
-        [torch.Tag.cudagraph_unsafe] if on_host and hasattr(torch.Tag, "cudagraph_unsafe") else []
-    )
-    library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag, *unsafe])
-    library.impl(
-        name, compute, "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd"
-    )
-    if fake:
-        torch.library.register_fake(f"lipv::{name}", fake, lib=library)
-    return library
 
 
 def schema(inputs: Sequence[str], required: int, outputs: int) -> str:

@@ -8,8 +8,9 @@ from .. import _call
 from .._generator import NO_NOISE
 from .._options import StepOptions
 from ._dispatch import apply, from_scalars
+from ._library import define
 from ._noise import generated
-from ._operators import chain_of, define, schema
+from ._operators import chain_of, schema
 from ._steps import stacked_coefficients
 
 
