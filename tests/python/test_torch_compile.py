@@ -269,13 +269,15 @@ def test_a_compiled_generator_never_repeats_across_threads_or_under_inference_mo
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_forward_mode_compiles(device):
+@pytest.mark.parametrize("t", [T, 505])
+def test_forward_mode_compiles(device, monkeypatch, t):
+    monkeypatch.setattr(SCHEDULE._chain, "tensor", None)
     output, x, noise = inputs(device, torch.float64)
 
     def slopes(x):
         def calls(x):
             loss = lipv.torch.loss(SCHEDULE, output, x, noise, T, data="pixels", clip=0.1)
-            return SCHEDULE.step(output, x, T, noise=noise), loss
+            return SCHEDULE.step(output, x, t, noise=noise), loss
 
         return torch.func.jvp(calls, (x,), (torch.ones_like(x),))[1]
 

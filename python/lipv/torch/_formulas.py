@@ -14,6 +14,7 @@ from torch import Tensor
 from .._abi import LARGEST_PIXEL
 from .._options import LossOptions, Options, StepOptions
 from ._steps import Step
+from ._tensors import is_transformed
 
 
 def _mul_add(values: Any, factor: Any, addend: Any) -> Any:
@@ -22,6 +23,9 @@ def _mul_add(values: Any, factor: Any, addend: Any) -> Any:
         return addend + values * factor
     if isinstance(factor, Tensor):
         return torch.addcmul(addend, values, factor)
+    # PyTorch crashes on a compiled forward derivative of `add` with an alpha.
+    if is_transformed():
+        return addend + values * factor
     addend = addend if isinstance(addend, Tensor) else values.new_full((), addend)
     return torch.add(addend, values, alpha=factor)
 

@@ -58,7 +58,8 @@ def step_at(chain: Chain, t: Any, like: Tensor, dtype: torch.dtype, is_fitted: b
             chain.cache[key] = Step(chain.table[:, key[0]].tolist(), is_fitted)
         return chain.cache[key]  # type: ignore[no-any-return]
     rows = _rows(chain, t.reshape((*t.shape, *[1] * like.ndim)[: like.ndim]), like.device, dtype)
-    step = Step(rows if type(like) is Tensor else alike([rows, like])[0], is_fitted)
+    # PyTorch 2.5 cannot index a DTensor, so each row becomes one by itself.
+    step = Step(alike([*rows, like])[:-1] if hasattr(like, "device_mesh") else rows, is_fitted)
     if type(t) is numpy.ndarray and chain.kept[-1] not in t.ravel().tolist():
         vars(step)["is_lowest"] = 0.0
     return step
