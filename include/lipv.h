@@ -20,8 +20,8 @@
  * Every call
  *
  *   Results go into the caller's buffers. A refused call returns a status other than LIPV_OK,
- *   writes nothing, and leaves its reason in lipv_last_error(). No call prints or aborts,
- *   even when memory runs out.
+ *   writes nothing, and leaves its reason in lipv_last_error(). No call aborts, even when memory
+ *   runs out, and none prints unless it meets a bug in lipv.
  *
  *   A buffer must have as many elements as the call says, and needs only its element's alignment.
  *   A call with no elements succeeds and touches no buffer, so they may all be NULL. An output
@@ -30,7 +30,8 @@
  *
  *   Arithmetic on arrays follows IEEE 754: a NaN stays in its own element, and overflow gives
  *   infinity. Apart from which NaN it is, a result's bits do not depend on its neighbours, its
- *   position, the SIMD level, the number of threads or how a batch is split.
+ *   position, the SIMD level, the number of threads or how a batch is split. Only thresholding and
+ *   averages look at a whole sample, and generated noise goes by an element's place in the batch.
  *
  *   Any thread may call at any time. Your program, the host, may fork, dlclose, flush denormals,
  *   change the rounding mode or trap on floating-point exceptions. Results stay the same, and its

@@ -2,7 +2,7 @@
 
 use super::guard::guard;
 use crate::cpu::threads::{self, MOST_THREADS};
-use crate::cpu::vectors::level::{self, Tier};
+use crate::cpu::vectors::level::{self, SimdLevel};
 use crate::error::status::*;
 use crate::error::{message, refuse, require};
 use crate::job::constants::*;
@@ -100,14 +100,18 @@ pub extern "C" fn lipv_num_threads() -> i32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn lipv_set_simd_level(level: i32) -> lipv_status {
     guard(move || {
-        let (tier, name) = match level {
+        let (level, name) = match level {
             LIPV_SIMD_BEST => (level::best(), "best"),
-            LIPV_SIMD_BASELINE => (Tier::Baseline, "baseline"),
-            LIPV_SIMD_AVX2 => (Tier::Avx2, "AVX2"),
-            LIPV_SIMD_AVX512 => (Tier::Avx512, "AVX-512"),
+            LIPV_SIMD_BASELINE => (SimdLevel::Baseline, "baseline"),
+            LIPV_SIMD_AVX2 => (SimdLevel::Avx2, "AVX2"),
+            LIPV_SIMD_AVX512 => (SimdLevel::Avx512, "AVX-512"),
             _ => refuse!(LIPV_ERROR_ENUM, "level is {level}, which is none of LIPV_SIMD_*"),
         };
-        require!(level::set(tier), LIPV_ERROR_UNSUPPORTED, "this processor lacks the {name} level");
+        require!(
+            level::set(level),
+            LIPV_ERROR_UNSUPPORTED,
+            "this processor lacks the {name} level"
+        );
         Ok(())
     })
 }

@@ -68,8 +68,18 @@ pub unsafe extern "C" fn lipv_dstep_(
     // SAFETY: the caller's pointers.
     unsafe {
         report(info, || {
-            let [abar, aprev] = [read("ABAR", abar)?, read("APREV", aprev)?];
-            Ok(lipv_step_f64(eps, v, x, noise, count(n)?, abar, aprev, read("CLIP", clip)?, xprev))
+            let [abar, aprev] = [double("ABAR", abar)?, double("APREV", aprev)?];
+            Ok(lipv_step_f64(
+                eps,
+                v,
+                x,
+                noise,
+                count(n)?,
+                abar,
+                aprev,
+                double("CLIP", clip)?,
+                xprev,
+            ))
         })
     }
 }
@@ -91,8 +101,18 @@ pub unsafe extern "C" fn lipv_sstep_(
     // SAFETY: the caller's pointers.
     unsafe {
         report(info, || {
-            let [abar, aprev] = [read("ABAR", abar)?, read("APREV", aprev)?];
-            Ok(lipv_step_f32(eps, v, x, noise, count(n)?, abar, aprev, read("CLIP", clip)?, xprev))
+            let [abar, aprev] = [double("ABAR", abar)?, double("APREV", aprev)?];
+            Ok(lipv_step_f32(
+                eps,
+                v,
+                x,
+                noise,
+                count(n)?,
+                abar,
+                aprev,
+                double("CLIP", clip)?,
+                xprev,
+            ))
         })
     }
 }
@@ -154,7 +174,7 @@ unsafe fn variance<F>(
     unsafe {
         report(info, || {
             let [beta, abar, aprev] =
-                [read("BETA", beta)?, read("ABAR", abar)?, read("APREV", aprev)?];
+                [double("BETA", beta)?, double("ABAR", abar)?, double("APREV", aprev)?];
             Ok(call(v, count(n)?, beta, abar, aprev, out))
         })
     }
@@ -172,6 +192,20 @@ unsafe fn report(info: *mut lipv_status, call: impl FnOnce() -> Result<lipv_stat
 unsafe fn read<T>(name: &str, scalar: *const T) -> Result<T> {
     // SAFETY: the caller's pointer.
     require_present(name, scalar).map(|()| unsafe { scalar.read_unaligned() })
+}
+
+/// A REAL that zeros follow reads as a subnormal double, which no caller means.
+unsafe fn double(name: &str, scalar: *const f64) -> Result<f64> {
+    // SAFETY: the caller's pointer.
+    let value = unsafe { read(name, scalar) }?;
+    // This runs under the host's floating-point settings, so it looks only at the bits.
+    require!(
+        !(1..1 << 52).contains(&value.to_bits()),
+        LIPV_ERROR_RANGE,
+        "{} looks like a REAL, but must be DOUBLE PRECISION",
+        { name }
+    );
+    Ok(value)
 }
 
 unsafe fn count(n: *const i32) -> Result<usize> {

@@ -1,4 +1,4 @@
-//! The two order statistics of a sample. Its sizes of x0 are not negative, so they sort as their
+//! The two order statistics of a sample. Its magnitudes of x0 are not negative, so they sort as their
 //! bits do, and the answers are found from the top bit down.
 //!
 //! One team does that by itself, a bit at a time. A sample with parts needs two passes for each
@@ -10,7 +10,7 @@ use super::sample::Sample;
 use super::team::{add_across_lanes, add_across_team};
 use super::variant::{BLOCK, Sharing, argument};
 use crate::math::real::Bits;
-use crate::math::step::size_of_x0;
+use crate::math::step::magnitude_of_x0;
 
 /// For each of the two ranks, a sample's scratch has 256 counts, then the bytes found as a u64, then
 /// how many values lie below those. It starts as zeros.
@@ -35,7 +35,7 @@ fn each_value<'p, const BITS: usize>(
     sample: &Sample<'p, BITS>,
     count: impl Fn(Word<'p, BITS>, Registers<'p>),
 ) {
-    sample.each_group(|group| count(Word(size_of_x0(group).0), group.place.valid));
+    sample.each_group(|group| count(Word(magnitude_of_x0(group).0), group.place.valid));
 }
 
 pub fn order_statistics<'p, const BITS: usize>(sample: &Sample<'p, BITS>) -> [Value<'p, BITS>; 2] {

@@ -45,7 +45,7 @@ pub enum Pass {
     Apply,
     /// Afterwards, adds up the sums of a sample's parts.
     Total,
-    /// Before, counts one byte of the sizes of x0.
+    /// Before, counts one byte of the magnitudes of x0.
     Count,
     /// After each count, finds that byte of the order statistics.
     Pick,

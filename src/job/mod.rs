@@ -12,9 +12,9 @@ mod lookup;
 mod loss;
 mod network;
 pub mod options;
-mod simple;
 mod step;
 mod tensor;
+mod without_options;
 
 pub use batch::{Draw, lipv_batch, lipv_generator, lipv_parallel};
 pub use checked::Checked;

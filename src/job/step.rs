@@ -148,7 +148,7 @@ impl<'a> Job<'a> {
             }
             other => return Err(unknown("sampler", other, "LIPV_SAMPLER_")),
         }
-        self.choices.sampler = Sampler::Ddim;
+        self.choices.sampler = Sampler::DdimOrMultistep;
         // Long before this it renews all of the noise, and its square must be finite as a float.
         self.settings.eta = finite("eta", args.eta, 0.0)?.min(1e18);
         require!(

@@ -30,7 +30,7 @@ pub trait Elements {
     fn settings(&self) -> Settings<Self::Real>;
     fn coefficients(&self) -> Coefficients<Self::Real>;
     fn factor_or(&self, factor: Factor, otherwise: Self::Real) -> Self::Real;
-    /// The two sizes of x0 on either side of the sample's quantile.
+    /// The two magnitudes of x0 on either side of the sample's quantile.
     fn order_statistics(&self) -> [Self::Real; 2];
 
     fn read(&self, input: Input) -> Self::Real;

@@ -42,33 +42,31 @@ impl Definition {
     pub fn exactly(&self, v: f64) -> f64 {
         round_to_6_decimals(self.log_variance(v).exp())
     }
-}
 
-/// A way to the rounded result that is quicker than the C library's, but may leave doubt.
-pub trait Estimate {
-    fn largest_v(&self) -> f64;
-    /// For an |v| that is no larger.
-    fn attempt<R: Floor>(&self, v: R) -> Attempt<R>;
-}
-
-/// Where a result is neither plainly 0 nor too large to settle, our exponential and the C library's
-/// are both within 2^-49 of the truth.
-impl Estimate for Definition {
     /// It keeps |log(Sigma)| within 600, where exp is still a normal number. The 1e-6 bounds v
     /// where gap is 0, so that the roundings in log(Sigma) stay far below 1.
     #[inline(always)]
-    fn largest_v(&self) -> f64 {
+    pub fn largest_v(&self) -> f64 {
         let (sum, gap) = (self.log_beta + self.log_beta_tilde, self.log_beta - self.log_beta_tilde);
         (1200.0 - sum.abs()).max(0.0) / (gap.abs() + 1e-6)
     }
 
+    /// With our exponential, for an |v| that is no larger. Where a result is neither plainly 0 nor
+    /// too large to settle, ours and the C library's are both within 2^-49 of the truth.
     #[inline(always)]
-    fn attempt<R: Floor>(&self, v: R) -> Attempt<R> {
+    pub fn attempt<R: Real>(&self, v: R) -> Attempt<R> {
         const DOUBT: f64 = 1.0 / (1u64 << 48) as f64;
         // 10^6 = 2^19 * 1.907...
         let (mantissa, exponent) = (v.constant(MILLION / 524288.0), v.constant(19.0));
         round_unless_in_doubt(scaled_exp_in_range(self.log_variance(v), mantissa, exponent), DOUBT)
     }
+}
+
+/// A way to the rounded result that is quicker than the definition, but may leave doubt.
+pub trait Estimate {
+    fn largest_v(&self) -> f64;
+    /// For an |v| that is no larger.
+    fn attempt<R: Floor>(&self, v: R) -> Attempt<R>;
 }
 
 /// `doubt` is the relative error that `millionths` may have.

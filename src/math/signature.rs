@@ -140,8 +140,8 @@ pub enum Limit {
 pub enum Sampler {
     #[default]
     Ddpm,
-    /// With [`Input::PreviousX0`] it is the multistep sampler.
-    Ddim,
+    /// The second is the first with [`Input::PreviousX0`].
+    DdimOrMultistep,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -40,7 +40,7 @@ impl Formula for Step {
         let step = e.coefficients();
         let Gaussian { x0, mean, deviation, log_variance } = match e.signature().choices.sampler {
             Sampler::Ddpm => ddpm(e),
-            Sampler::Ddim => ddim(e),
+            Sampler::DdimOrMultistep => ddim(e),
         };
         let mut x_prev = mean;
         if e.has(Input::Noise) {
@@ -63,9 +63,9 @@ impl Formula for Step {
 /// What thresholding takes its quantile of. What is not finite counts as 0: at the top it would
 /// raise the threshold, and so shrink every other element.
 #[inline(always)]
-pub fn size_of_x0<E: Elements>(e: &E) -> E::Real {
-    let size = predicted_x0(e, e.read(Input::X)).abs();
-    E::Real::select(size.le(size.constant(E::Real::LARGEST)), size, size.constant(0.0))
+pub fn magnitude_of_x0<E: Elements>(e: &E) -> E::Real {
+    let value = predicted_x0(e, e.read(Input::X)).abs();
+    E::Real::select(value.le(value.constant(E::Real::LARGEST)), value, value.constant(0.0))
 }
 
 /// What a sampler draws x_prev from, and the x0 that it ends up predicting.

@@ -11,7 +11,7 @@
 //! is usually so small that a short polynomial is the exponential.
 //!
 //! The error bound is 4 + 2 |v| gap ULP, and tests/c/accuracy.c holds it. In units of 2^-53, each
-//! at most one ULP, f64 spends 2 on the square root and under 2 on the polynomial. For each unit of
+//! at most one ULP, f64 spends 2 on sqrt(beta_t * beta_tilde) and under 2 on the polynomial. For each unit of
 //! |v| gap / 2 it also spends 2.1 on gap, 1 on the product and 0.3 on the range reduction. Rounding
 //! the scaled coefficients takes most of what is left.
 

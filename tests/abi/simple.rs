@@ -173,6 +173,11 @@ fn a_subroutine_puts_its_refusal_in_info() {
     assert_refused(info, LIPV_ERROR_SWAPPED, "swapped");
     unsafe { lipv_dstep_(x, x, x, x, &1, &0.72, &0.9, null(), &mut out, &mut info) };
     assert_refused(info, LIPV_ERROR_NULL, "CLIP");
+    let real = &f64::from_bits(1f32.to_bits().into());
+    unsafe { lipv_dstep_(x, x, x, x, &1, &0.72, &0.9, real, &mut out, &mut info) };
+    assert_refused(info, LIPV_ERROR_RANGE, "CLIP looks like a REAL");
+    unsafe { lipv_dvar_(x, &1, real, &0.72, &0.9, &mut out, &mut info) };
+    assert_refused(info, LIPV_ERROR_RANGE, "BETA looks like a REAL");
     unsafe { lipv_drandn_(&1, &1, &1, &mut out, null_mut()) };
     assert_eq!((out, &*last_error()), (7.0, "INFO is NULL"));
 }

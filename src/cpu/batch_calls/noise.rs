@@ -3,7 +3,7 @@
 use super::block::Block;
 use crate::cpu::vectors::convert::widen;
 use crate::cpu::vectors::float::Float;
-use crate::cpu::vectors::lanes::{Lanes, Words, is_wide, per_vector};
+use crate::cpu::vectors::lanes::{Lanes, Words, is_one_register, per_vector};
 use crate::cpu::vectors::level::with_simd;
 use crate::job::{Draw, Dtype, HostTimes};
 use crate::math::normal::{STARTING_STREAM, four_normals};
@@ -149,7 +149,7 @@ impl Counters {
         let several = self.rows * self.per_row > LANES as u32;
         // SAFETY: the promise made to `generate`.
         unsafe {
-            if const { is_wide::<S>() } && several {
+            if const { is_one_register::<S>() } && several {
                 self.generate_by::<S, MOST_VECTORS>(simd, to)
             } else {
                 self.generate_by::<S, 1>(simd, to)

@@ -34,7 +34,11 @@ pub unsafe fn zip([mean, v]: [*const u8; 2], tensor: &Tensor, span: Span) {
     }
 }
 
-/// `ends` is given an address in the buffer and the bytes done, and says from where to where.
+/// `ends` is given an address in the buffer and the bytes done, and says from where to where. A
+/// move may run over into the next side, so it lists the sides in their order.
+///
+/// # Safety
+/// As for `zip` or `unzip`.
 #[inline(always)]
 unsafe fn copy_runs<const N: usize>(
     tensor: &Tensor,

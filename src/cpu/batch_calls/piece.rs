@@ -102,10 +102,10 @@ impl<S: Simd, F: Float, K: Formula, const N: usize> Elements for Piece<'_, S, F,
     #[inline(always)]
     fn write(&mut self, output: usize, value: Self::Real) {
         let to = self.address(self.operands.outputs[output]);
-        // SAFETY: the promise made to `apply`. Operands that stream are aligned.
+        // SAFETY: the promise made to `apply`. Uncached outputs are aligned.
         unsafe {
             match (self.wants(output), self.count == F::LANES) {
-                (true, true) => value.store_in_bulk(to, self.operands.streams),
+                (true, true) => value.store_in_bulk(to, self.operands.uncached),
                 (true, false) => value.store(to, self.count),
                 (false, _) => {}
             }

@@ -6,7 +6,7 @@
 use crate::cpu::vectors::{float::Float, lanes::Lanes, level::with_simd};
 use crate::math::formula::{Elements, Formula};
 use crate::math::signature::{Input, Signature};
-use crate::math::step::{Step, size_of_x0};
+use crate::math::step::{Step, magnitude_of_x0};
 use fearless_simd::prelude::*;
 
 const MOST_POLLED: usize = 256;
@@ -14,10 +14,10 @@ const MOST_POLLED: usize = 256;
 const MARGIN: f64 = 2.5;
 
 /// Writes the values that the quantile is taken of.
-pub struct SizeOfX0;
+pub struct MagnitudeOfX0;
 
-impl Formula for SizeOfX0 {
-    const NAME: &str = "size_of_x0";
+impl Formula for MagnitudeOfX0 {
+    const NAME: &str = "magnitude_of_x0";
     const PICOSECONDS: usize = 300;
 
     fn needs(signature: Signature) -> &'static [Input] {
@@ -26,7 +26,7 @@ impl Formula for SizeOfX0 {
 
     #[inline(always)]
     fn apply<E: Elements>(e: &mut E) {
-        e.write(0, size_of_x0(e));
+        e.write(0, magnitude_of_x0(e));
     }
 }
 

@@ -1,13 +1,13 @@
 //! The inner loops: a formula over the rows of a block, a vector at a time.
 //!
-//! Both add a row's terms in the same order, and as doubles, so that not even another order of the
+//! The loops for short and for long rows add a row's terms in the same order, and as doubles, so that not even another order of the
 //! elements is likely to show in a float's average.
 
 use super::block::Block;
 use super::piece::{Piece, Row};
 use super::runner::{Operands, Runner, Sums};
 use crate::cpu::vectors::float::Float;
-use crate::cpu::vectors::lanes::{emulates_fma, is_wide};
+use crate::cpu::vectors::lanes::{emulates_fma, is_one_register};
 use crate::cpu::vectors::level::{with_instructions, with_simd};
 use crate::job::HostTimes;
 use crate::math::formula::Formula;
@@ -58,7 +58,7 @@ struct Rows<'a, F, K> {
 
 impl<F: Float, K: Formula> Rows<'_, F, K> {
     /// The usual signature gets loops with no branches for the options, which saves up to two fifths
-    /// of the time. Doubles that are averaged are too rare for that.
+    /// of the time. The loss in doubles is too seldom used to be worth that code.
     #[inline(always)]
     unsafe fn choose_a_loop<S: Simd>(self, simd: S) {
         // SAFETY: a block is taken for usual only if it is.
@@ -174,14 +174,15 @@ impl<F: Float, K: Formula> Rows<'_, F, K> {
                     done += count;
                 }};
             }
-            if const { emulates_fma::<S>() } {
-                // The loop for partial vectors is no slower there.
-            } else if const { is_wide::<S>() || USUAL || (K::USUAL.is_some() && !K::CAN_AVERAGE) } {
-                // These have registers enough for two at a time.
+            // Two at a time pay where there are registers enough. The general loss has too few.
+            if const {
+                let is_light = USUAL || (K::USUAL.is_some() && !K::CAN_AVERAGE);
+                is_one_register::<S>() || (is_light && !emulates_fma::<S>())
+            } {
                 while done + 2 * F::LANES <= length {
                     apply_to_next!(2, 2 * F::LANES);
                 }
-            } else {
+            } else if const { !emulates_fma::<S>() } {
                 while done + F::LANES <= length {
                     apply_to_next!(1, F::LANES);
                 }

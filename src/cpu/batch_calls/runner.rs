@@ -7,7 +7,7 @@ use super::block::{Block, Strided};
 use super::noise;
 use super::staging::{Scratch, Slots, gather, scatter};
 use crate::cpu::vectors::float::Float;
-use crate::cpu::vectors::memory::{STREAMING_BYTES, VECTOR, finish_streaming};
+use crate::cpu::vectors::memory::{UNCACHED_BYTES, VECTOR, finish_uncached_stores};
 use crate::error::Result;
 use crate::job::{Checked, HostTimes, Tensor};
 use crate::math::coefficients::{Coefficients, Settings};
@@ -22,23 +22,20 @@ pub struct Operands<F> {
     pub inputs: [Strided<F>; INPUTS],
     pub outputs: [Strided<F>; OUTPUTS],
     pub order_statistics: [F; 2],
-    /// Whether the outputs are aligned for streaming, and worth it.
-    pub streams: bool,
+    /// Whether the outputs go past the caches, for which they must be aligned.
+    pub uncached: bool,
 }
 
 impl<F: Float> Operands<F> {
     #[inline(always)]
-    fn blank(signature: Signature, order_statistics: [F; 2], streams: bool) -> Self {
+    fn blank(signature: Signature, order_statistics: [F; 2], uncached: bool) -> Self {
         let absent = Strided { first: null_mut(), stride: 0 };
-        Self { signature, inputs: [absent; _], outputs: [absent; _], order_statistics, streams }
+        Self { signature, inputs: [absent; _], outputs: [absent; _], order_statistics, uncached }
     }
 }
 
 /// A sample of fewer vectors than this would spend much of its time on its last, partial one.
 const FLAT_VECTORS: usize = 4;
-
-/// Over all of a job's tensors. It spares small jobs from counting their bytes.
-const MOST_BYTES_PER_ELEMENT: usize = (INPUTS + OUTPUTS + 1) * size_of::<f64>();
 
 pub type Sums = [f64; AVERAGES];
 pub type BlockLoop<F> = unsafe fn(&Runner<F>, &Block, &Operands<F>, &mut [Sums]);
@@ -58,7 +55,7 @@ pub struct Runner<'a, F> {
     /// The inputs and the outputs that go through scratch.
     staged: [Set; 2],
     /// Whether outputs go past the caches where they can.
-    streams: bool,
+    uncached: bool,
 }
 
 impl<'a, F: Float> Runner<'a, F> {
@@ -94,9 +91,8 @@ impl<'a, F: Float> Runner<'a, F> {
             signature,
             staged,
             // In place, a line that was just read costs nothing more to write.
-            streams: size > Block::capacity::<F>()
-                && size * job.batch() >= STREAMING_BYTES / MOST_BYTES_PER_ELEMENT
-                && job.bytes() >= STREAMING_BYTES
+            uncached: size > Block::capacity::<F>()
+                && job.bytes() >= UNCACHED_BYTES
                 && staged[1].is_empty()
                 && !job.works_in_place(),
         })
@@ -133,7 +129,7 @@ impl<'a, F: Float> Runner<'a, F> {
     /// may be working on it.
     #[inline(always)]
     pub unsafe fn run(&self, block: &Block, sums: &mut [Sums], order_statistics: [F; 2]) {
-        let mut operands = Operands::blank(self.signature, order_statistics, self.streams);
+        let mut operands = Operands::blank(self.signature, order_statistics, self.uncached);
         self.locate(block, &mut operands);
         // SAFETY: the caller's promise.
         unsafe {
@@ -158,8 +154,8 @@ impl<'a, F: Float> Runner<'a, F> {
 
     /// A task on large samples calls this after its last block.
     pub fn finish_task(&self) {
-        if self.streams {
-            finish_streaming();
+        if self.uncached {
+            finish_uncached_stores();
         }
     }
 
@@ -201,7 +197,7 @@ impl<'a, F: Float> Runner<'a, F> {
         }
         for (place, tensor) in self.job.outputs().iter() {
             operands.outputs[place] = rows(tensor);
-            operands.streams &= operands.outputs[place].first.addr().is_multiple_of(VECTOR);
+            operands.uncached &= operands.outputs[place].first.addr().is_multiple_of(VECTOR);
         }
     }
 

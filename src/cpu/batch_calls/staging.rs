@@ -10,7 +10,7 @@ use crate::job::{Checked, Tensor};
 use crate::math::signature::{INPUTS, OUTPUTS};
 use std::mem::MaybeUninit;
 
-/// Whole vectors may run over a block's end. The padding also keeps the slots from sharing the low
+/// Generated noise may run over a block's end. The padding also keeps the slots from sharing the low
 /// bits of their addresses, which processors mistake for a dependence.
 #[repr(C, align(64))]
 pub struct Slot([u8; BLOCK_BYTES + noise::OVERRUN + VECTOR]);
@@ -45,7 +45,7 @@ impl Slots {
 /// The block must be inside the job, and must fit in a slot.
 pub unsafe fn gather<F: Float>(job: Checked, place: usize, block: &Block, slots: Slots) {
     let (tensor, slot) = (&job.inputs().places[place], slots.input(place));
-    // SAFETY: the caller's promise, and a slot has room for a vector more.
+    // SAFETY: the caller's promise.
     unsafe {
         if tensor.dtype == F::DTYPE {
             return pairs::unzip(tensor, span(job, block), slot);

@@ -4,7 +4,7 @@
 //! order. So an average has the same bits on any number of threads and in any batch.
 
 use super::block::Block;
-use super::quantile::{self, SizeOfX0};
+use super::quantile::{self, MagnitudeOfX0};
 use super::rows;
 use super::runner::{BlockLoop, Runner, Sums};
 use crate::cpu::threads::Threads;
@@ -56,7 +56,7 @@ unsafe fn run_in<F: Float>(job: Checked, picoseconds: usize, block_loop: BlockLo
     let runner = unsafe { Runner::<F>::new(job, block_loop) }?;
     let per_element = picoseconds
         + job.draw().map_or(0, |_| PICOSECONDS_PER_NORMAL)
-        + job.rank().map_or(0, |_| SizeOfX0::PICOSECONDS);
+        + job.rank().map_or(0, |_| MagnitudeOfX0::PICOSECONDS);
     let per_sample = job.sample_size().saturating_mul(per_element).max(PICOSECONDS_PER_SAMPLE);
     let threads = Threads::for_work(per_sample.saturating_mul(job.batch()), Some(job));
     match job.rank() {
@@ -162,14 +162,19 @@ fn thresholded<F: Float>(runner: &Runner<F>, threads: Threads, rank: usize) -> R
     let storage = storage.as_mut_ptr().expose_provenance();
 
     threads.for_each(tasks, |thread, task| {
-        let sizes = std::ptr::with_exposed_provenance_mut::<F>(storage).wrapping_add(thread * room);
+        let magnitudes =
+            std::ptr::with_exposed_provenance_mut::<F>(storage).wrapping_add(thread * room);
         for sample in task * per_task..batch.min((task + 1) * per_task) {
             // SAFETY: this thread alone has the sample, and its room in the storage.
             unsafe {
                 for block in runner.blocks(sample, 0..size) {
-                    runner.run_ahead(rows::apply::<F, SizeOfX0>, &block, sizes.add(block.start));
+                    runner.run_ahead(
+                        rows::apply::<F, MagnitudeOfX0>,
+                        &block,
+                        magnitudes.add(block.start),
+                    );
                 }
-                let order_statistics = quantile::order_statistics(sizes, size, rank);
+                let order_statistics = quantile::order_statistics(magnitudes, size, rank);
                 for block in runner.blocks(sample, 0..size) {
                     runner.run(&block, &mut [], order_statistics);
                 }

@@ -2,7 +2,7 @@
 
 use crate::cpu::threads::Threads;
 use crate::cpu::vectors::float::Float;
-use crate::cpu::vectors::lanes::{Lanes, is_wide};
+use crate::cpu::vectors::lanes::{Lanes, is_one_register};
 use crate::cpu::vectors::level::with_instructions;
 use crate::cpu::vectors::memory::{self, VECTOR};
 use crate::math::curve::Scalars;
@@ -22,7 +22,7 @@ pub struct Arrays<F> {
     v: *const F,
     out: *mut F,
     count: usize,
-    streaming: bool,
+    uncached: bool,
 }
 
 // SAFETY: threads work on separate parts.
@@ -33,7 +33,7 @@ impl<F> Arrays<F> {
     /// `v` must be readable and `out` writable for `count` elements while the value lives.
     #[inline(always)]
     pub unsafe fn new(v: *const F, out: *mut F, count: usize) -> Self {
-        Self { v, out, count, streaming: false }
+        Self { v, out, count, uncached: false }
     }
 }
 
@@ -51,7 +51,7 @@ impl<F: Float> Arrays<F> {
     fn split_large(mut self, step: &Scalars, run: &(dyn Fn(Self, &Scalars) + Sync)) {
         let bytes = self.count * size_of::<F>();
         // The call touches these bytes twice, in v and in out.
-        self.streaming = bytes >= memory::STREAMING_BYTES / 2 && self.v != self.out;
+        self.uncached = bytes >= memory::UNCACHED_BYTES / 2 && self.v != self.out;
         let threads = Threads::for_work(bytes.saturating_mul(PICOSECONDS_PER_BYTE), None);
         if threads.count == 1 {
             return run(self, step);
@@ -73,13 +73,13 @@ impl<F: Float> Arrays<F> {
             // SAFETY: these are all the elements.
             return unsafe { self.map_one(simd, &function, 0, self.count) };
         }
-        // The first few align the stores, which streaming needs and the others gain by. That
+        // The first few align the stores, which uncached ones need and the others gain by. That
         // costs an extra partial vector, which is negligible only beside 16 or so whole ones.
         let long = self.count >= 16 * F::LANES;
-        let (mut done, mut with_care) =
+        let (mut done, mut careful_run) =
             (0, if long { self.out.align_offset(VECTOR) } else { self.count });
         loop {
-            let end = self.count.min(done + with_care);
+            let end = self.count.min(done + careful_run);
             while done < end {
                 let count = F::LANES.min(end - done);
                 // SAFETY: these elements are below `count`.
@@ -89,14 +89,14 @@ impl<F: Float> Arrays<F> {
             if done == self.count {
                 break;
             }
-            // SAFETY: `with_care` has aligned `out`, or was whole vectors.
+            // SAFETY: `careful_run` has aligned `out`, or was whole vectors.
             done = unsafe { self.map_quickly(simd, function, done) };
             // Where most vectors need care, trying the quick way only wastes time. So a try that
             // failed at once is followed by a long careful run, and any other by a short one.
-            with_care = if done == end { 16 * F::LANES } else { 4 * F::LANES };
+            careful_run = if done == end { 16 * F::LANES } else { 4 * F::LANES };
         }
-        if self.streaming {
-            memory::finish_streaming();
+        if self.uncached {
+            memory::finish_uncached_stores();
         }
     }
 
@@ -117,7 +117,7 @@ impl<F: Float> Arrays<F> {
             simd,
             #[inline(always)]
             move || unsafe {
-                match const { is_wide::<S>() || size_of::<F>() == 4 } {
+                match const { is_one_register::<S>() || size_of::<F>() == 4 } {
                     true => self.map_in_groups::<S, 4>(simd, function, done),
                     false => self.map_in_groups::<S, 2>(simd, function, done),
                 }
@@ -141,7 +141,7 @@ impl<F: Float> Arrays<F> {
                     break;
                 }
                 let Some(result) = function.quickly(v) else { break };
-                result.store_in_bulk(self.out.add(done), self.streaming);
+                result.store_in_bulk(self.out.add(done), self.uncached);
             }
             done += N * F::LANES;
         }

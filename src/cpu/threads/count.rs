@@ -1,4 +1,4 @@
-//! How many threads a call may use.
+//! How many threads a call may use, which a fork changes too.
 
 use super::pool::{self, MOST_THREADS};
 use crate::platform;

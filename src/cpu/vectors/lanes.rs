@@ -18,7 +18,7 @@ pub struct Lanes<S: Simd, F: Float, const N: usize = 1>(pub [F::Vector<S>; N]);
 pub struct Words<S: Simd, F: Float, const N: usize>(pub [<F::Vector<S> as SimdFloat<S>>::Bits; N]);
 
 /// Whether a vector is one register, which leaves room for several at once.
-pub const fn is_wide<S: Simd>() -> bool {
+pub const fn is_one_register<S: Simd>() -> bool {
     S::u8s::LEN == VECTOR
 }
 
@@ -27,7 +27,7 @@ pub const fn emulates_fma<S: Simd>() -> bool {
     cfg!(target_arch = "x86_64") && S::u8s::LEN == 16
 }
 
-/// `array::from_fn`, but certain to be inlined. It has no loop, as even `[value; N]` has: a kernel
+/// `array::from_fn`, but certain to be inlined. It has no loop, as even `[value; N]` has: a formula
 /// would hold thousands of them, and unrolling those would double the time to compile lipv.
 macro_rules! per_vector {
     (in [$($place:literal),*] $index:pat => $value:expr) => {
@@ -91,19 +91,19 @@ impl<S: Simd, F: Float, const N: usize> Lanes<S, F, N> {
         };
     }
 
-    /// Writes whole vectors in a long loop, past the caches if `streams`.
+    /// Writes whole vectors in a long loop, past the caches if `uncached`.
     ///
     /// # Safety
-    /// As for `store`, and if `streams` as for [`memory::stream`].
+    /// As for `store`, and if `uncached` as for [`memory::store_uncached`].
     #[inline(always)]
-    pub unsafe fn store_in_bulk(self, to: *mut F, streams: bool) {
+    pub unsafe fn store_in_bulk(self, to: *mut F, uncached: bool) {
         // SAFETY: the caller's promise.
         unsafe {
-            if !streams {
+            if !uncached {
                 memory::prefetch_ahead(to, N);
                 return self.store(to, F::LANES);
             }
-            per_vector!(i => memory::stream(self.0[i].to_bytes(), to.add(i * F::LANES).cast()));
+            per_vector!(i => memory::store_uncached(self.0[i].to_bytes(), to.add(i * F::LANES).cast()));
         }
     }
 
@@ -253,12 +253,7 @@ impl<S: Simd, F: Float, const N: usize> Real for Lanes<S, F, N> {
         if_true: impl FnOnce() -> [Self; RESULTS],
         if_false: impl FnOnce() -> [Self; RESULTS],
     ) -> [Self; RESULTS] {
-        // A mask that differs between lanes has only one vector.
-        let mut results = [Self::splat(condition[0].token(), F::default()); RESULTS];
-        if condition[0].any_true() {
-            results = if_true();
-        }
-        Self::patch(condition, results, if_false)
+        if condition[0].all_true() { if_true() } else { if_false() }
     }
 }
 

@@ -6,41 +6,41 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// Its numbers are those of LIPV_SIMD_*.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Tier {
+pub enum SimdLevel {
     /// SSE2 on x86-64, and NEON on 64-bit Arm.
     Baseline = 1,
     Avx2,
     Avx512,
 }
 
-/// A [`Tier`] that this processor has, or 0 before the first look.
+/// A [`SimdLevel`] that this processor has, or 0 before the first look.
 static IN_USE: AtomicU8 = AtomicU8::new(0);
 
-pub fn best() -> Tier {
+pub fn best() -> SimdLevel {
     match Level::new() {
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512(_) => Tier::Avx512,
+        Level::Avx512(_) => SimdLevel::Avx512,
         #[cfg(target_arch = "x86_64")]
-        Level::Avx2(_) => Tier::Avx2,
-        _ => Tier::Baseline,
+        Level::Avx2(_) => SimdLevel::Avx2,
+        _ => SimdLevel::Baseline,
     }
 }
 
-/// Returns false, and changes nothing, if the processor lacks `tier`.
-pub fn set(tier: Tier) -> bool {
-    let available = tier <= best();
+/// Returns false, and changes nothing, if the processor lacks `level`.
+pub fn set(level: SimdLevel) -> bool {
+    let available = level <= best();
     if available {
-        IN_USE.store(tier as u8, Relaxed);
+        IN_USE.store(level as u8, Relaxed);
     }
     available
 }
 
 #[inline(always)]
-pub fn current() -> Tier {
+pub fn current() -> SimdLevel {
     match IN_USE.load(Relaxed) {
-        3 => Tier::Avx512,
-        2 => Tier::Avx2,
-        1 => Tier::Baseline,
+        3 => SimdLevel::Avx512,
+        2 => SimdLevel::Avx2,
+        1 => SimdLevel::Baseline,
         _ => {
             std::hint::cold_path();
             set(best());
@@ -66,7 +66,7 @@ pub fn with_instructions<S: Simd, T>(simd: S, work: impl FnOnce() -> T) -> T {
     )
 }
 
-/// Compiles `$body` for each tier, with `$simd` as its token, and runs the one in use.
+/// Compiles `$body` for each level, with `$simd` as its token, and runs the one in use.
 macro_rules! with_simd {
     ($simd:ident => $body:expr) => {
         with_simd!(without_its_instructions $simd => $crate::cpu::vectors::level::with_instructions(
@@ -87,14 +87,14 @@ macro_rules! with_simd {
         let result = cfg_select! {
             target_arch = "x86_64" => {{
                 use fearless_simd::x86::{Avx2, Avx512, Sse2};
-                use $crate::cpu::vectors::level::{Tier, current};
+                use $crate::cpu::vectors::level::{SimdLevel, current};
                 match current() {
-                    // SAFETY: `current` gives only a tier that this processor has.
-                    Tier::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
+                    // SAFETY: `current` gives only a level that this processor has.
+                    SimdLevel::Avx512 => run_with!(unsafe { Avx512::assume_supported() }),
                     // SAFETY: as above.
-                    Tier::Avx2 => run_with!(unsafe { Avx2::assume_supported() }),
+                    SimdLevel::Avx2 => run_with!(unsafe { Avx2::assume_supported() }),
                     // SAFETY: every x86-64 has SSE2.
-                    Tier::Baseline => run_with!(unsafe { Sse2::assume_supported() }),
+                    SimdLevel::Baseline => run_with!(unsafe { Sse2::assume_supported() }),
                 }
             }}
             // SAFETY: every 64-bit Arm that Rust targets with an operating system has NEON.

@@ -70,14 +70,14 @@ fn word_masks(bytes: usize) -> [__m256i; 2] {
 
 /// A call that touches this much overflows the caches, so its output may as well go past them. That
 /// saves up to 30% of its time.
-pub const STREAMING_BYTES: usize = 32 << 20;
+pub const UNCACHED_BYTES: usize = 32 << 20;
 
 /// Writes past the caches, which saves reading the line first.
 ///
 /// # Safety
-/// `to` must be writable and aligned to [`VECTOR`], and [`finish_streaming`] must follow.
+/// `to` must be writable and aligned to [`VECTOR`], and [`finish_uncached_stores`] must follow.
 #[inline(always)]
-pub unsafe fn stream<S: Simd>(value: u8x64<S>, to: *mut u8) {
+pub unsafe fn store_uncached<S: Simd>(value: u8x64<S>, to: *mut u8) {
     // SAFETY: the caller's promise, with instructions that `value` proves are there.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -93,7 +93,7 @@ pub unsafe fn stream<S: Simd>(value: u8x64<S>, to: *mut u8) {
     }
 }
 
-pub fn finish_streaming() {
+pub fn finish_uncached_stores() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has this instruction.
     unsafe {
