@@ -169,8 +169,8 @@
  * n * w * w up to 2e10, which takes a few seconds. */
 #define LIPV_SPACING_FITTED 5
 
-/* spacing: round((T - 1) * ((i + 0.2) / (n - 0.8))^1.1), or the next free timestep above that. It
- * suits the multistep sampler. */
+/* spacing: round(top * ((i + 0.2) / (n - 0.8))^1.1), or the next free timestep above that, where top
+ * is the highest timestep with an alpha_bar of 3e-5 or more. It suits the multistep sampler. */
 #define LIPV_SPACING_MULTISTEP 6
 
 /* dtype: float. */

@@ -191,7 +191,10 @@ pub unsafe extern "C" fn lipv_schedule_respace_n(
                 LIPV_SPACING_LEADING => Spacing::Leading,
                 LIPV_SPACING_TRAILING => Spacing::Trailing,
                 LIPV_SPACING_LINSPACE => Spacing::Linspace,
-                LIPV_SPACING_MULTISTEP => Spacing::Multistep,
+                LIPV_SPACING_MULTISTEP => {
+                    spacing::check_count(total, n, false, offset)?;
+                    return spacing::for_multistep(schedule.betas(), n);
+                }
                 LIPV_SPACING_FITTED => {
                     spacing::check_count(total, n, false, offset)?;
                     return schedule.best_timesteps(n);

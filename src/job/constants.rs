@@ -23,8 +23,8 @@ pub const LIPV_SPACING_LINSPACE: i32 = 4;
 /// Both ends are kept, or the highest alone if n is 1. With w = T - n + 1, n * w may be up to 1e7 and
 /// n * w * w up to 2e10, which takes a few seconds.
 pub const LIPV_SPACING_FITTED: i32 = 5;
-/// spacing: round((T - 1) * ((i + 0.2) / (n - 0.8))^1.1), or the next free timestep above that. It
-/// suits the multistep sampler.
+/// spacing: round(top * ((i + 0.2) / (n - 0.8))^1.1), or the next free timestep above that, where top
+/// is the highest timestep with an alpha_bar of 3e-5 or more. It suits the multistep sampler.
 pub const LIPV_SPACING_MULTISTEP: i32 = 6;
 
 /// dtype: float.

@@ -111,6 +111,10 @@ impl Schedule {
         Ok(Self { training, timesteps, positions, links, table, fit: fit.transpose()? })
     }
 
+    pub fn betas(&self) -> &[f64] {
+        &self.training
+    }
+
     pub fn training_steps(&self) -> usize {
         self.positions.len()
     }

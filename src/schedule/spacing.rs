@@ -12,7 +12,6 @@ pub enum Spacing {
     Leading,
     Trailing,
     Linspace,
-    Multistep,
 }
 
 pub fn check_count(total: usize, count: usize, takes_offset: bool, offset: i64) -> Result {
@@ -61,18 +60,27 @@ pub fn by_count(total: usize, count: usize, spacing: Spacing, offset: i64) -> Re
             let stride = (length - 1.0) / (steps - 1.0).max(1.0);
             collect((0..count).map(|i| nearest(i as f64 * stride)))
         }
-        // A call at timestep 0 changes almost nothing, so the lowest is a little above it. The two
-        // numbers did best of those tried on google/ddpm-cifar10-32: see docs/samplers.md.
-        Spacing::Multistep => {
-            let mut least = 0;
-            collect((0..count).map(|i| {
-                let share = ((i as f64 + 0.2) / (steps - 1.0 + 0.2)).powf(1.1);
-                let t = nearest((length - 1.0) * share).max(least);
-                least = t + 1;
-                t
-            }))
-        }
     }
+}
+
+/// A call at timestep 0 changes almost nothing, so the lowest is a little above it. The 0.2 and the
+/// 1.1 did best of those tried on google/ddpm-cifar10-32: see docs/samplers.md.
+pub fn for_multistep(betas: &[f64], count: usize) -> Result<Vec<u32>> {
+    // A long step from less signal would multiply the error in predicted noise, on the cosine schedule
+    // some thousand times. The linear one ends just above this.
+    const LEAST_ALPHA_BAR: f64 = 3e-5;
+    let mut alpha_bar = 1.0;
+    let with_signal = betas.iter().take_while(|&beta| {
+        alpha_bar *= 1.0 - beta;
+        alpha_bar >= LEAST_ALPHA_BAR
+    });
+    let (highest, mut least) = (with_signal.count().saturating_sub(1) as f64, 0);
+    collect((0..count).map(|i| {
+        let share = ((i as f64 + 0.2) / (count as f64 - 1.0 + 0.2)).powf(1.1);
+        let t = nearest(highest * share).max(least);
+        least = t + 1;
+        t
+    }))
 }
 
 /// "250", "10,15,20" or "ddim25".

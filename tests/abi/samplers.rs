@@ -44,17 +44,18 @@ fn twenty_multistep_steps_give_the_spread_of_gaussian_data() {
 }
 
 #[test]
-fn the_multistep_spacing_keeps_any_count_and_the_highest_timestep() {
-    let kept = |total, n| {
-        Schedule::cosine(total).respace_n(n, LIPV_SPACING_MULTISTEP, 0).unwrap().timesteps()
+fn the_multistep_spacing_keeps_any_count_and_starts_where_there_is_signal() {
+    let kept = |schedule: &Schedule, n| {
+        schedule.respace_n(n, LIPV_SPACING_MULTISTEP, 0).unwrap().timesteps()
     };
-    assert_eq!(kept(1000, 5), [999, 741, 491, 252, 35]);
-    for (total, n) in
-        [1, 2, 7, 100].into_iter().flat_map(|total| (1..=total).map(move |n| (total, n)))
-    {
-        let timesteps = kept(total, n);
-        assert_eq!((timesteps.len(), timesteps[0]), (n, total as i64 - 1));
-        assert!(timesteps.is_sorted_by(|a, b| a > b));
+    assert_eq!(kept(&Schedule::linear(1000), 5), [999, 741, 491, 252, 35]);
+    assert_eq!(kept(&Schedule::cosine(1000), 1), [995]);
+    for total in [1, 2, 7, 100] {
+        for n in 1..=total {
+            let timesteps = kept(&Schedule::cosine(total), n);
+            assert_eq!((timesteps.len(), timesteps[0]), (n, (total as i64 - 2).max(n as i64 - 1)));
+            assert!(timesteps.is_sorted_by(|a, b| a > b));
+        }
     }
 }
 

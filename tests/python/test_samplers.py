@@ -123,3 +123,16 @@ def test_a_refused_step_leaves_the_history_as_it_was():
 def test_refusals_name_their_cause(call, words):
     with pytest.raises(lipv.Error, match=words):
         call()
+
+
+@pytest.mark.parametrize("steps", [10, 20])
+def test_the_multistep_spacing_does_not_blow_up_a_networks_error_on_the_cosine_schedule(steps):
+    schedule = lipv.Schedule.cosine(1000).respace(steps, "multistep")
+
+    def imperfect(x, t):
+        a = schedule.at(t).alpha_bar
+        return (1 - a) ** 0.5 * x / (a / 4 + 1 - a) + 0.01 * lipv.normal(x.shape, 2 + t)
+
+    options = {"sampler": "multistep", "variance": "fixed_small"}
+    x = schedule.sample(imperfect, lipv.normal((1, 50_000), 1), **options)
+    assert x.std() == pytest.approx(0.5, rel=0.03)
