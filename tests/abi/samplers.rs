@@ -50,10 +50,12 @@ fn the_multistep_spacing_keeps_any_count_and_starts_where_there_is_signal() {
     };
     assert_eq!(kept(&Schedule::linear(1000), 5), [999, 741, 491, 252, 35]);
     assert_eq!(kept(&Schedule::cosine(1000), 1), [995]);
-    for total in [1, 2, 7, 100] {
+    // The last step of a cosine schedule keeps a thousandth, which at these lengths leaves an alpha_bar
+    // of 1e-3, 5e-4, 5e-5 and 2e-7.
+    for (total, top) in [(1, 0i64), (2, 1), (7, 6), (100, 98)] {
         for n in 1..=total {
             let timesteps = kept(&Schedule::cosine(total), n);
-            assert_eq!((timesteps.len(), timesteps[0]), (n, (total as i64 - 2).max(n as i64 - 1)));
+            assert_eq!((timesteps.len(), timesteps[0]), (n, top.max(n as i64 - 1)));
             assert!(timesteps.is_sorted_by(|a, b| a > b));
         }
     }
