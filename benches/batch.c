@@ -13,7 +13,8 @@ typedef struct {
 
 static lipv_schedule *schedule;
 
-// Nanoseconds for each element. A variant's `plain` is that of the first variant, or 0.
+// Nanoseconds for each element. `plain` is the time to compare with, or 0. With no label it prints
+// nothing.
 static double row(call call, variant variant, size_t batch, size_t size, int threads, double plain) {
     static const char *names[] = {"step, given noise", "step, own noise", "loss + gradient", "variance_at",
                                   "normal", "add_noise", "prior_bpd"};
@@ -67,9 +68,11 @@ static double row(call call, variant variant, size_t batch, size_t size, int thr
     size_t half_moved = n * (of_x[call] * each + (of_model[call] + variant.guided) * model_each) / 2;
     char *from = memset(malloc(half_moved), 1, half_moved), *to = memset(malloc(half_moved), 1, half_moved);
     double copied = TIME(2e6, copy(to, from, half_moved, half_moved > 200000 ? threads : 1));
-    printf("%-18s %-20s %7zu x %-7zu %3d | %9.2f %6.3f | %5.2fx", names[call], variant.label, batch, size,
-           threads, time / 1e3, time / n, time / copied);
-    plain ? printf(" %5.2fx\n", time / n / plain) : printf("\n");
+    if (variant.label) {
+        printf("%-18s %-20s %7zu x %-7zu %3d | %9.2f %6.3f | %5.2fx", names[call], variant.label, batch, size,
+               threads, time / 1e3, time / n, time / copied);
+        plain ? printf(" %5.2fx\n", time / n / plain) : printf("\n");
+    }
     fflush(stdout);
     for (size_t i = 0; i < COUNT(buffers); i++) free(buffers[i]);
     free(times), free(from), free(to);
@@ -115,13 +118,15 @@ int main(int argc, char **argv) {
     };
     for (call call = STEP; call <= LOSS; call++) {
         for (size_t size = 16384; size <= 49152; size *= 3) {
-            double base = row(call, plain, 4, size, cores, 0);
+            row(call, plain, 4, size, cores, 0);
             for (size_t i = 0; i < COUNT(variants); i++) {
                 variant next = variants[i];
                 if (call == LOSS ? next.guided || next.thresholded || next.sampler : next.lowest || next.masked) continue;
                 if (call == SEEDED_STEP && next.sampler) continue;
                 // 4,096 small samples are as many elements as the smaller shape.
-                if (size == 49152 || (next.small_samples == 16 && next.own_t)) row(call, next, 4, size, cores, base);
+                if (size != 49152 && !(next.small_samples == 16 && next.own_t)) continue;
+                // A shared machine's speed drifts, so the plain case is timed again each time.
+                row(call, next, 4, size, cores, row(call, (variant){0}, 4, size, cores, 0));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The CPU back end. The two kinds of call both stand on `vectors` and `threads`.
+//! The CPU back end. The two kinds of call both stand on `threads` and `vectors`.
 
 pub mod batch_calls;
 pub mod scalar_calls;

@@ -2,6 +2,7 @@
 
 use super::count::{FORKED, count, limit};
 use super::pool::{self, MOST_THREADS};
+use crate::cpu::vectors::level;
 use crate::job::{Checked, lipv_parallel};
 use crate::platform;
 use std::ffi::c_void;
@@ -27,10 +28,11 @@ pub struct Threads {
 impl Threads {
     const ONE: Self = Self { count: 1, host: None, team: 1 };
 
-    /// As many as pay for this much work, of the threads that a checked job may use.
+    /// As many as pay for this much work with AVX-512, of the threads that a checked job may use.
     #[inline(always)]
     pub fn for_work(picoseconds: usize, job: Option<Checked>) -> Self {
         let (host, most) = job.map_or((None, 0), Checked::host_threads);
+        let picoseconds = picoseconds.saturating_mul(level::slowness());
         let useful = picoseconds / PICOSECONDS_PER_THREAD;
         let host = host.filter(|_| !FORKED.load(Relaxed));
         if useful < 2 || (host.is_none() && picoseconds < PICOSECONDS_TO_WAKE) {

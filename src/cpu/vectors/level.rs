@@ -49,6 +49,16 @@ pub fn current() -> SimdLevel {
     }
 }
 
+/// Roughly how many times as long work takes as with AVX-512.
+#[inline(always)]
+pub fn slowness() -> usize {
+    match current() {
+        SimdLevel::Avx512 => 1,
+        SimdLevel::Baseline if cfg!(target_arch = "x86_64") => 16,
+        _ => 2,
+    }
+}
+
 /// Runs `work` as a function with the level's instructions.
 #[inline(always)]
 pub fn with_instructions<S: Simd, T>(simd: S, work: impl FnOnce() -> T) -> T {
