@@ -139,7 +139,7 @@ def small() -> None:
     times = after(lambda: case.network().numpy(), steps)
     Row("step on arrays", x.shape, times).faster_than("NumPy")
     times = back_to_back(case.network().numpy(), steps)
-    Row("  back to back", x.shape, times).faster_than("NumPy", target="3.6 us on Zen 5")
+    Row("  back to back", x.shape, times).faster_than("NumPy")
 
 
 def variance() -> None:
